@@ -1,0 +1,1 @@
+"""Accuracy and time on problems with known answers. Run `python -m benchmark --help`."""

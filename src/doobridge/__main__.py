@@ -1,0 +1,3 @@
+from doobridge.cli import main
+
+main()

@@ -1,0 +1,46 @@
+"""The choices that `fit` makes for the user, unless told otherwise."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from doobridge import arguments
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is a keyword of `fit`.
+
+    known_part: add the bridge of the nearest linear process to the operator's output.
+    mirrored: train on one step of many mirrored pairs of paths, not on every step of whole paths.
+    plain_steps: sample by plain reverse Euler steps, which miss the start by one step's noise.
+    width: the operator's channels.
+    levels: how many times the operator halves the grid.
+    iterations: the optimiser's steps; 0 leaves the operator untrained.
+    batch: the pairs, or the whole paths, in each of those steps.
+    learning_rate: the optimiser's peak rate.
+    """
+
+    known_part: bool = True
+    mirrored: bool = True
+    plain_steps: bool = False
+    width: int = 24
+    levels: int = 2
+    iterations: int = 3000
+    batch: int = 32
+    learning_rate: float = 0.005
+
+    def __post_init__(self) -> None:
+        for name, least in (("width", 1), ("levels", 0), ("iterations", 0), ("batch", 1)):
+            object.__setattr__(self, name, arguments.whole(name, getattr(self, name), least))
+        for name in ("known_part", "mirrored", "plain_steps"):
+            object.__setattr__(self, name, bool(getattr(self, name)))
+        rate = arguments.positive("learning_rate", self.learning_rate)
+        object.__setattr__(self, "learning_rate", rate)
+
+
+AS_PUBLISHED: Mapping[str, Any] = MappingProxyType(
+    {"known_part": False, "mirrored": False, "plain_steps": True, "batch": 16}
+)
+"""The paper as written: `fit(process, start, domain=domain, **AS_PUBLISHED)`."""

@@ -1,0 +1,137 @@
+"""Regress the operator on the labels of unconditioned paths."""
+
+import math
+import os
+from dataclasses import replace
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from doobridge.bridge.examples import Examples, mirrored_pairs, whole_paths
+from doobridge.bridge.learned import Bridge
+from doobridge.bridge.view import Moment, View
+from doobridge.errors import DivergenceError
+from doobridge.operator import Operator
+from doobridge.processes.randomness import Stream, generator, random_key
+from doobridge.processes.threads import workers
+from doobridge.progress import track
+
+_ITERATIONS_IN_ROUND = 100
+_WARM_UP = 0.03
+# Labels this small, in units of the known part, are rounding error: the known part is exact.
+_EXACT = 1e-3
+# Labels have unit size and an operator that outputs zero has loss zero, so these are far worse.
+_DIVERGED, _WORSE_THAN_NOTHING = 10.0, 0.1
+
+# The clip is for rare outliers alone: one that acts on most batches biases the regression.
+_OPTIMISER = optax.chain(
+    optax.clip_by_global_norm(float(os.environ.get("CLIP", 30))),
+    optax.scale_by_adam(b2=0.99),
+    optax.add_decayed_weights(0.01),
+)
+
+
+def train(bridge: Bridge, seed: int, progress: bool) -> Operator | None:
+    """Train in compiled rounds, while a second thread simulates the next round's examples."""
+    settings, law = bridge.settings, bridge.law
+    if settings.iterations == 0 or law.steps == 1:
+        return None
+    chain, view, *_ = bridge.on(bridge.training_grid)
+    rounds = math.ceil(settings.iterations / _ITERATIONS_IN_ROUND)
+    length = math.ceil(settings.iterations / rounds)
+    source = whole_paths
+    if settings.mirrored:
+        points = math.prod(bridge.training_grid)
+        source, chain = mirrored_pairs, replace(chain, process=chain.process.for_one_basis(points))
+
+    def simulate(index: int) -> Examples:
+        key = random_key(seed, Stream.EXAMPLES, index)
+        random = generator(seed, Stream.BATCHES, index)
+        examples = source(chain, law, length * settings.batch, key, random)
+        chosen = random.permutation(len(examples.step))[: length * settings.batch]
+        return Examples(*(part[chosen] for part in examples))
+
+    operator = view.new_operator(settings.width, generator(seed, Stream.WEIGHTS))
+    state = _initial_state(operator)
+    quadrature = bridge.domain.quadrature(bridge.training_grid).astype(np.float32)
+    fixed = jax.device_put((view, Moment.table(law), quadrature))
+
+    def batches(examples: Examples) -> Examples:
+        step, deviation, label = (part.reshape(length, -1, *part.shape[2:]) for part in examples)
+        return Examples(step, deviation, label / scale)
+
+    with workers(1) as background:
+        fresh = simulate(0)
+        scale = _label_scale(fresh, law.spread) if settings.mirrored else np.float32([1])
+        if scale.max() < _EXACT:
+            return None
+        scale = np.maximum(scale, np.float32(_EXACT))
+        rates = _learning_rates(settings.learning_rate, rounds * length).reshape(rounds, length)
+        for index in track(range(rounds), "training", rounds, progress):
+            coming = background.submit(simulate, index + 1)
+            operator, state, losses = _round(operator, state, *fixed, batches(fresh), rates[index])
+            _refuse_above(_DIVERGED, losses)
+            fresh = coming.result()
+    losses = _round(operator, state, *fixed, batches(fresh), 0 * rates[0])[2]
+    if os.environ.get("V"): print("held out", losses.mean() * np.mean(scale**2), scale)
+    _refuse_above(_WORSE_THAN_NOTHING, losses)
+    weight = operator.projection.weight * scale[:, None]
+    return eqx.tree_at(lambda operator: operator.projection.weight, operator, weight)
+
+
+def _learning_rates(peak: float, iterations: int) -> np.ndarray:
+    share = (np.arange(iterations) + 0.5) / iterations
+    return (peak * np.minimum(share / _WARM_UP, 1) * (1 - share)).astype(np.float32)
+
+
+def _label_scale(pairs: Examples, spread: np.ndarray) -> Float[np.ndarray, " d"]:
+    """The size of what a mirrored pair does not cancel, which bounds what there is to learn."""
+    unit = np.where(spread > 0, spread, 1)[pairs.step[:, 0], None]
+    gap = np.square((pairs.deviation[:, 0] - pairs.deviation[:, 1]) / (2 * unit))
+    left = pairs.label.mean(axis=1) ** 2 + pairs.label.var(axis=1) * gap.mean(axis=2)[..., None]
+    return np.sqrt(left.mean(axis=(0, 1))).astype(np.float32)
+
+
+def _refuse_above(limit: float, losses: Array) -> None:
+    # The median, as one heavy-tailed batch is no divergence. It is NaN if any loss is.
+    loss = np.median(np.asarray(losses))
+    if not loss < limit:
+        raise DivergenceError(
+            f"training diverged, with a loss of {loss:.3g} where no operator scores 0. "
+            "Lower `learning_rate`, or raise `steps` if the noise changes much within a step."
+        )
+
+
+def _loss(
+    operator: Operator, view: View, moments: Moment, quadrature: Array, batch: Examples
+) -> Array:
+    """The squared error less the labels' own square, which is noise that no operator changes."""
+    push = view.push(operator, moments.at(batch.step), batch.deviation)
+    return jnp.mean(jnp.sum(quadrature[None, :, None] * push * (push - 2 * batch.label), axis=1))
+
+
+_initial_state = jax.jit(_OPTIMISER.init)
+
+
+@jax.jit
+def _round(
+    operator: Operator,
+    state: optax.OptState,
+    view: View,
+    moments: Moment,
+    quadrature: Array,
+    batches: Examples,
+    rates: Array,
+) -> tuple[Operator, optax.OptState, Array]:
+    def step(carry: tuple, inputs: tuple[Examples, Array]) -> tuple[tuple, Array]:
+        (operator, state), (batch, rate) = carry, inputs
+        loss, gradient = jax.value_and_grad(_loss)(operator, view, moments, quadrature, batch)
+        descent, state = _OPTIMISER.update(gradient, state, operator)
+        return (jax.tree.map(lambda w, u: w - rate * u, operator, descent), state), loss
+
+    (operator, state), losses = jax.lax.scan(step, (operator, state), (batches, rates))
+    return operator, state, losses

@@ -1,0 +1,44 @@
+"""The default training grid: the coarsest that resolves the noise."""
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from doobridge.domains import Domain, Grid, Shape
+from doobridge.processes import Process
+from doobridge.processes.randomness import Stream, random_key
+
+_DRAWS = 64
+_SIZES = (16, 24, 32, 48, 64)
+# The share of the noise's variance that may lie beyond half of the grid's modes. The other half
+# is room for the products that a nonlinear drift makes.
+_UNRESOLVED = 0.02
+
+
+def choose_training_grid(
+    process: Process, start: np.ndarray, domain: Domain, duration: float
+) -> Shape:
+    def capped(size: int) -> Shape:
+        return tuple(min(size, given) for given in start.shape[:-1])
+
+    probe = capped(4 * _SIZES[-1])
+    moved, near = process.recentred(domain.interpolate(start, probe))
+    times = (np.arange(_DRAWS) + 0.5) / _DRAWS * duration
+    draws = _draws(moved, near, Grid.of(domain, probe), times, random_key(0, Stream.PILOT))
+    noise = np.asarray(draws, float).reshape(_DRAWS, -1, start.shape[-1])
+    total = np.sum(noise**2, axis=(0, 1))
+
+    def unresolved(size: int) -> float:
+        analysis, synthesis = domain.transform(probe, capped(size // 2))
+        lost = np.sum((noise - (synthesis @ (analysis @ noise)).real) ** 2, axis=(0, 1))
+        return float(np.max(lost[total > 0] / total[total > 0], initial=0))
+
+    if unresolved(_SIZES[-1]) > 0.5:
+        return capped(_SIZES[0])  # nearly white: no grid resolves it, and every grid looks alike
+    return capped(next((size for size in _SIZES if unresolved(size) < _UNRESOLVED), _SIZES[-1]))
+
+
+@jax.jit
+def _draws(process: Process, x: Array, grid: Grid, times: Array, key: PRNGKeyArray) -> Array:
+    keys = jax.random.split(key, len(times))
+    return jax.vmap(lambda t, key: process.random_noise(t, x, grid, key))(times, keys)

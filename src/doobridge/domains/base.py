@@ -1,0 +1,89 @@
+"""What a domain must supply for the processes and the operator to run on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from jaxtyping import Array, Complex, Float
+
+from doobridge import arguments
+from doobridge.errors import InputError
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Domain(ABC):
+    """A set on which states are functions. A state is an array `(*grid, d)`."""
+
+    axes: ClassVar[int]
+    least_points: ClassVar[int]
+
+    def coordinates(self, grid: int | Sequence[int]) -> Float[np.ndarray, "*grid k"]:
+        """The coordinates `s` of a grid of that shape."""
+        return self.locate(self.grid_shape(grid))
+
+    @abstractmethod
+    def locate(self, grid: Shape) -> Float[np.ndarray, "*grid k"]:
+        """`coordinates`, for a shape that is already checked."""
+
+    @abstractmethod
+    def embedding(self, grid: Shape) -> Float[np.ndarray, " points features"]:
+        """Smooth, unit-free coordinates for the operator to read."""
+
+    @abstractmethod
+    def quadrature(self, grid: Shape) -> Float[np.ndarray, " points"]:
+        """Weights that add up to one."""
+
+    @abstractmethod
+    def transform(
+        self, grid: Shape, band: Shape
+    ) -> tuple[Complex[np.ndarray, "modes points"], Complex[np.ndarray, "points modes"]]:
+        """Analysis and synthesis on `grid`, for the modes that a grid of shape `band` resolves.
+
+        A function of those modes is the real part of `synthesis @ analysis @ values`. Analysis
+        gives zero for a mode that `grid` itself cannot resolve.
+        """
+
+    @abstractmethod
+    def interpolate(
+        self, values: Float[np.ndarray, "*old d"], grid: Shape
+    ) -> Float[np.ndarray, "*grid d"]:
+        """The function through `values`, at the points of another grid."""
+
+    @abstractmethod
+    def field_shape(self, grid: Shape, length: float) -> Shape:
+        """The shape of the white noise from which `field` makes one function."""
+
+    @abstractmethod
+    def field(
+        self, white: Float[Array, "*field d"], grid: Shape, length: float
+    ) -> Float[Array, "*grid d"]:
+        """Colour white noise with a Gaussian kernel's spectrum, keeping the pointwise variance."""
+
+    def resampling(self, old: Shape, new: Shape) -> Float[np.ndarray, "new old"]:
+        """Carry the modes that both grids resolve from one to the other."""
+        band = tuple(map(min, old, new))
+        return (self.transform(new, band)[1] @ self.transform(old, band)[0]).real
+
+    def grid_shape(self, grid: Any, name: str = "grid") -> Shape:
+        sizes = tuple(grid) if np.ndim(grid) else (grid,) * self.axes
+        if len(sizes) != self.axes:
+            raise InputError(f"{name} must have {self.axes} size(s) on {self}, not {grid}")
+        return tuple(arguments.whole(name, size, self.least_points) for size in sizes)
+
+    def state(self, name: str, value: Any) -> Float[np.ndarray, "*grid d"]:
+        """Check that `value` is a state on this domain."""
+        array = arguments.finite_array(name, value)
+        self.check_shape(name, array.shape)
+        return array
+
+    def check_shape(self, name: str, shape: Shape) -> None:
+        if len(shape) != self.axes + 1 or shape[-1] == 0:
+            hint = f"; for scalar values use {name}[..., None]" if len(shape) == self.axes else ""
+            raise InputError(
+                f"{name} must have shape ({'points, ' * self.axes}d) on {self}, not {shape}{hint}"
+            )
+        self.grid_shape(shape[:-1], f"the number of points in {name}")

@@ -1,0 +1,21 @@
+"""A domain's grid, as compiled code sees it."""
+
+from typing import Self
+
+import equinox as eqx
+from jaxtyping import Array, Float
+
+from doobridge.domains.base import Domain, Shape
+
+
+class Grid(eqx.Module):
+    domain: Domain = eqx.field(static=True)
+    coordinates: Float[Array, "*grid k"]
+
+    @classmethod
+    def of(cls, domain: Domain, shape: Shape) -> Self:
+        return cls(domain, domain.locate(shape))  # type: ignore[arg-type]
+
+    @property
+    def shape(self) -> Shape:
+        return self.coordinates.shape[:-1]

@@ -1,0 +1,71 @@
+"""Open curves and functions that are not periodic."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Array
+
+from doobridge import arguments
+from doobridge.domains.base import Domain, Shape
+from doobridge.domains.periodic import REACH, ring_field, ring_spectrum
+from doobridge.errors import InputError
+
+
+@dataclass(frozen=True)
+class Interval(Domain):
+    """Evenly spaced points from `a` to `b`, both included.
+
+    The transform is the cosine series, so the ends do not touch. Interpolation is by cubic spline.
+    """
+
+    a: float = 0.0
+    b: float = 1.0
+
+    axes = 1
+    least_points = 2
+
+    def __post_init__(self) -> None:
+        for end in ("a", "b"):
+            object.__setattr__(self, end, arguments.finite(end, getattr(self, end)))
+        if self.a >= self.b:
+            raise InputError(f"Interval(a, b) needs a < b, not a = {self.a} and b = {self.b}")
+
+    def locate(self, grid: Shape) -> np.ndarray:
+        return np.linspace(self.a, self.b, grid[0])[:, None]
+
+    def embedding(self, grid: Shape) -> np.ndarray:
+        return np.linspace(-1, 1, grid[0])[:, None]
+
+    def quadrature(self, grid: Shape) -> np.ndarray:
+        weights = np.full(grid, 1 / (grid[0] - 1))
+        weights[[0, -1]] /= 2
+        return weights
+
+    def transform(self, grid: Shape, band: Shape) -> tuple[np.ndarray, np.ndarray]:
+        frequency = np.arange(band[0] - 1)
+        # Synthesis has the sines too, or the operator could not take a derivative.
+        waves = np.exp(1j * np.pi * np.linspace(0, 1, grid[0])[:, None] * frequency)
+        count = np.where(frequency == 0, 1, 2) * (frequency < grid[0] - 1)
+        return (waves.real * count).T * self.quadrature(grid) + 0j, waves
+
+    def interpolate(self, values: np.ndarray, grid: Shape) -> np.ndarray:
+        if (len(values) - 1) % (grid[0] - 1) == 0:
+            return values[:: (len(values) - 1) // (grid[0] - 1)]
+        from scipy.interpolate import CubicSpline
+
+        return CubicSpline(np.linspace(0, 1, len(values)), values)(np.linspace(0, 1, grid[0]))
+
+    def field_shape(self, grid: Shape, length: float) -> Shape:
+        return (2, len(ring_spectrum(*self._ring(grid, length))))
+
+    def field(self, white: Array, grid: Shape, length: float) -> Array:
+        return ring_field(white, *self._ring(grid, length))[: grid[0]]
+
+    def _ring(self, grid: Shape, length: float) -> tuple[int, float]:
+        """A ring that holds the grid and a gap too wide for the kernel to cross."""
+        from scipy.fft import next_fast_len
+
+        spacing = (self.b - self.a) / (grid[0] - 1)
+        points = next_fast_len(grid[0] + math.ceil(REACH * length / spacing))
+        return points, length / (points * spacing)

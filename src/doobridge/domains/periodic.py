@@ -1,0 +1,31 @@
+"""Stationary Gaussian fields on an evenly spaced ring of points, by the FFT."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+# The Gaussian kernel and its spectrum are below rounding error this many widths out.
+REACH = 6.0
+
+
+def ring_spectrum(points: int, length: float) -> Float[np.ndarray, " modes"]:
+    """The variance in each frequency from 0 up, on a ring of circumference one."""
+    length = max(length, 1 / (REACH * points))  # any shorter length is white noise on this ring
+    top = math.ceil(REACH / (2 * math.pi * length))
+    frequency = np.arange(-top, top + 1)
+    # Frequencies beyond the ring alias onto it, which keeps the covariance at its points exact.
+    alias = np.minimum(frequency % points, -frequency % points)
+    power = np.bincount(alias, np.exp(-0.5 * (2 * math.pi * frequency * length) ** 2))
+    return power / power.sum()
+
+
+def ring_field(
+    white: Float[Array, "2 modes d"], points: int, length: float
+) -> Float[Array, "points d"]:
+    power = ring_spectrum(points, length)
+    # The inverse real FFT counts each frequency twice, except the lowest and the highest.
+    count = np.where(2 * np.arange(len(power)) % points == 0, 1, 2)
+    scale = (np.sqrt(power) / count).astype(white.dtype)[:, None]
+    return jnp.fft.irfft(scale * (white[0] + 1j * white[1]), points, axis=0, norm="forward")

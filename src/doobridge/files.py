@@ -1,0 +1,33 @@
+"""Reading and writing whole files."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from doobridge.errors import InputError
+
+AnyPath = str | os.PathLike[str]
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+@contextmanager
+def replacing(path: AnyPath) -> Iterator[Path]:
+    """A draft beside `path`, with its suffix, that takes its place only once it is whole."""
+    path = Path(path)
+    draft = path.parent / f".{uuid.uuid4().hex}{path.suffix}"
+    try:
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()

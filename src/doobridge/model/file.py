@@ -1,0 +1,129 @@
+"""The model file: safetensors, with a JSON description and a checksum. It holds no code."""
+
+import dataclasses
+import hashlib
+import json
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from doobridge import __version__, domains, processes
+from doobridge.bridge import Bridge, Settings
+from doobridge.bridge.linear import LinearLaw
+from doobridge.errors import InputError
+from doobridge.files import AnyPath, read_bytes, replacing
+from doobridge.processes.probe import probe
+
+FORMAT_VERSION = 1
+_TABLES = ("rate", "power", "observed_spread")
+
+
+def save(bridge: Bridge, path: AnyPath) -> None:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "written_by": __version__,
+        "process": describe(bridge.process, processes),
+        "domain": describe(bridge.domain, domains),
+        "duration": bridge.law.duration,
+        "steps": bridge.steps,
+        "training_grid": bridge.training_grid,
+        "settings": dataclasses.asdict(bridge.settings),
+    }
+    if description["domain"] is None:
+        raise InputError(f"only a model on a built-in domain can be saved, not on {bridge.domain}")
+    arrays = {"start": bridge.start} | {name: getattr(bridge.law, name) for name in _TABLES}
+    if description["process"] is None:
+        arrays["probe"] = _probe(bridge)
+    for place, weights in jax.tree.leaves_with_path(bridge.operator):
+        arrays[_name(place)] = weights
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    text = json.dumps(description)
+    content = safetensors.numpy.save(arrays, {"doobridge": text, "sha256": _digest(text, arrays)})
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def read(path: AnyPath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The verified description and arrays."""
+    content = read_bytes(path)
+    try:
+        arrays = safetensors.numpy.load(content)
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        text, digest = (header["__metadata__"][key] for key in ("doobridge", "sha256"))
+    except (safetensors.SafetensorError, KeyError, TypeError):
+        raise InputError(f"{path} is not a doobridge model, or it was cut short") from None
+    if digest != _digest(text, arrays):
+        raise InputError(f"{path} is damaged: its checksum does not match its content")
+    description = json.loads(text)
+    if description["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} needs doobridge {description['written_by']} or newer")
+    return description, arrays
+
+
+def load(path: AnyPath, process: processes.Process | None) -> Bridge:
+    description, arrays = read(path)
+    if description["process"] is not None:
+        stored = _build(description["process"], processes)
+        if process is not None and describe(process, processes) != description["process"]:
+            raise InputError(f"{path} was fitted to {stored}, not to {process}")
+        process = stored
+    elif not isinstance(process, processes.Process):
+        raise InputError(f"{path} is a model of your own process: use db.load(path, process)")
+    bridge = Bridge(
+        process,
+        _build(description["domain"], domains),
+        arrays["start"],
+        description["steps"],
+        tuple(description["training_grid"]),
+        Settings(**description["settings"]),
+        LinearLaw(description["duration"], *(arrays[name] for name in _TABLES)),
+    )
+    if "probe" in arrays:
+        for then, now in zip(arrays["probe"], _probe(bridge), strict=True):
+            if not np.abs(now - then).max() <= 1e-2 * np.abs(then).max():
+                raise InputError(f"{path} was fitted to a process with another drift or noise")
+    if not any(name.startswith("operator/") for name in arrays):
+        return bridge
+    view = bridge.on(bridge.training_grid).view
+    blank = view.new_operator(bridge.settings.width, np.random.default_rng(0))
+    operator = jax.tree.map_with_path(lambda place, _: jax.device_put(arrays[_name(place)]), blank)
+    return dataclasses.replace(bridge, operator=operator)
+
+
+def describe(thing: Any, module: ModuleType) -> dict[str, Any] | None:
+    """The name and parameters of a built-in process or domain; `None` for a user's own."""
+    kind = type(thing)
+    if kind is processes.SDE or getattr(module, kind.__name__, None) is not kind:
+        return None
+    fields = dataclasses.fields(thing)
+    return {"kind": kind.__name__} | {field.name: getattr(thing, field.name) for field in fields}
+
+
+def _build(description: dict[str, Any], module: ModuleType) -> Any:
+    parameters = dict(description)
+    name = parameters.pop("kind")
+    kind = getattr(module, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, processes.Process | domains.Domain)):
+        raise InputError(f"the model needs a newer doobridge, one that has {name}")
+    return kind(**parameters)
+
+
+def _probe(bridge: Bridge) -> np.ndarray:
+    start = bridge.domain.interpolate(bridge.start, bridge.training_grid)
+    grid = domains.Grid.of(bridge.domain, bridge.training_grid)
+    return probe(bridge.process, start, grid, bridge.law.duration)
+
+
+def _name(place: Any) -> str:
+    return "operator/" + jax.tree_util.keystr(place, simple=True, separator="/")
+
+
+def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()

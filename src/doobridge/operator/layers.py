@@ -1,0 +1,64 @@
+"""The operator's layers.
+
+Activations are `(points, channels, samples)`. With the samples last, each transform is a plain
+matrix product with no transpose. Nothing here sums over the samples.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from doobridge.operator.plan import Passage
+
+Field = Float[Array, "points channels samples"]
+
+
+def _normal(random: np.random.Generator, shape: tuple[int, ...], gain: float) -> Array:
+    weights = random.normal(0, gain / np.sqrt(shape[-1]), shape)
+    return jax.device_put(weights.astype(np.float32))
+
+
+class Pointwise(eqx.Module):
+    """A linear map of the channels."""
+
+    weight: Float[Array, "outputs inputs"]
+
+    def __init__(
+        self, inputs: int, outputs: int, random: np.random.Generator, gain: float = 1.0
+    ) -> None:
+        self.weight = _normal(random, (outputs, inputs), gain)
+
+    def __call__(self, values: Array) -> Array:
+        return jnp.broadcast_to(self.weight, (*values.shape[:-2], *self.weight.shape)) @ values
+
+
+class FourierLayer(eqx.Module):
+    """`silu(a(t) F⁻¹ R F v + b(t) W v + c(t))`, from one grid to the next."""
+
+    spectral: Float[Array, "2 modes width width"]
+    pointwise: Pointwise
+    modulation: Pointwise
+
+    def __init__(self, width: int, modes: int, time: int, random: np.random.Generator) -> None:
+        self.spectral = _normal(random, (2, modes, width, width), gain=0.1)
+        self.pointwise = Pointwise(width, width, random, gain=1.5)
+        self.modulation = Pointwise(time, 3 * width, random, gain=0.1)
+
+    def __call__(self, values: Field, time: Float[Array, "time samples"], way: Passage) -> Field:
+        real, imaginary = self.spectral
+        mixing = jnp.block([[real, -imaginary], [imaginary, real]])
+        coefficients = jnp.tensordot(way.analysis, values, 1)
+        mixed = mixing @ coefficients.reshape(len(mixing), -1, values.shape[-1])
+        spectral = jnp.tensordot(way.synthesis, mixed.reshape(coefficients.shape), 2)
+
+        if way.resampling is None:
+            pointwise = self.pointwise(values)
+        elif len(way.resampling) < len(values):
+            pointwise = self.pointwise(jnp.tensordot(way.resampling, values, 1))
+        else:
+            pointwise = jnp.tensordot(way.resampling, self.pointwise(values), 1)
+
+        spectral_gain, pointwise_gain, bias = jnp.split(self.modulation(time)[None], 3, axis=1)
+        return jax.nn.silu((1 + spectral_gain) * spectral + (1 + pointwise_gain) * pointwise + bias)

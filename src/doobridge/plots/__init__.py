@@ -1,0 +1,6 @@
+"""Figures. They use Matplotlib's objects alone, so no backend or global setting changes."""
+
+from doobridge.plots.animation import save_animation
+from doobridge.plots.overview import overview
+
+__all__ = ["overview", "save_animation"]

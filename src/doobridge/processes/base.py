@@ -1,0 +1,68 @@
+"""What a process must supply."""
+
+import math
+from abc import abstractmethod
+from typing import ClassVar, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from doobridge.domains import Grid, Shape
+from doobridge.processes.randomness import normal
+
+State = Float[Array, "*grid d"]
+
+
+class Process(eqx.Module):
+    """`dX = f(t, X) dt + g(t, X) dW`. Each method acts on one state, on any grid."""
+
+    has_drift: ClassVar[bool] = True
+
+    def drift(self, t: Array, x: State, grid: Grid) -> State:
+        """`f(t, x)`."""
+        return jnp.zeros_like(x)
+
+    @abstractmethod
+    def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
+        """`g(t, x) dw`, linear in `dw`."""
+
+    @abstractmethod
+    def dw_shape(self, grid: Grid, d: int) -> Shape:
+        """The shape of the independent Brownian motions that drive a state."""
+
+    def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The same problem, moved to where float32 keeps the most digits of a state."""
+        return self, start
+
+    def basis_shape(self, d: int) -> Shape:
+        """The normal numbers that pick what `dw` weights, if the process has no fixed basis."""
+        return (0,)
+
+    def for_one_basis(self, points: int) -> Self:
+        """This process, with a basis rich enough to move that many points along a whole path."""
+        return self
+
+    def known_variance(self) -> float | None:
+        """The noise's pointwise variance per unit time, if it is a constant."""
+        return None
+
+    def is_steady_noise(self) -> bool:
+        """Whether there is no drift, and the noise has one size at all times and states."""
+        return not self.has_drift and self.known_variance() is not None
+
+    def smoothness_in_space(self) -> float | None:
+        """If the points ride one velocity field of space, that field's correlation length."""
+        return None
+
+    def draw(self, key: PRNGKeyArray, grid: Grid, d: int) -> tuple[Array, Array]:
+        """A `dw` of unit variance, and its basis."""
+        shapes = self.dw_shape(grid, d), self.basis_shape(d)
+        sizes = [math.prod(shape) for shape in shapes]
+        dw, basis = jnp.split(normal(key, sum(sizes)), sizes[:1])
+        return dw.reshape(shapes[0]), basis.reshape(shapes[1])
+
+    def random_noise(self, t: Array, x: State, grid: Grid, key: PRNGKeyArray) -> State:
+        """The noise of a step of unit length."""
+        return self.noise(t, x, grid, *self.draw(key, grid, x.shape[-1]))

@@ -1,0 +1,48 @@
+"""Brownian motion of a function, and the additive noise that other processes share with it."""
+
+from typing import Self
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array
+
+from doobridge import arguments
+from doobridge.domains import Grid, Shape
+from doobridge.processes.base import Process, State
+
+
+class AdditiveNoise(Process):
+    """Noise of one size everywhere, correlated over `length` in the domain."""
+
+    amplitude: float
+    length: float | None = eqx.field(static=True)
+
+    def __init__(self, amplitude: float, length: float | None = None) -> None:
+        self.amplitude = arguments.positive("amplitude", amplitude)
+        self.length = None if length is None else arguments.positive("length", length)
+
+    def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
+        if self.length is None:
+            return self.amplitude * dw
+        return self.amplitude * grid.domain.field(dw, grid.shape, self.length)
+
+    def dw_shape(self, grid: Grid, d: int) -> Shape:
+        if self.length is None:
+            return (*grid.shape, d)
+        return (*grid.domain.field_shape(grid.shape, self.length), d)
+
+    def known_variance(self) -> float:
+        return self.amplitude**2
+
+
+class Brownian(AdditiveNoise):
+    """`dX = amplitude dW`: each value has standard deviation `amplitude √t`.
+
+    The noise is correlated over `length` in the domain, by a Gaussian kernel. With `length=None`
+    it is independent at each grid point.
+    """
+
+    has_drift = False
+
+    def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
+        return self, np.zeros_like(start)

@@ -1,0 +1,74 @@
+"""A random flow of space that carries every point along."""
+
+import math
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from doobridge import arguments
+from doobridge.domains import Grid, Shape
+from doobridge.processes.base import Process, State
+
+
+class KunitaFlow(Process):
+    """`dX(s) = dV(X(s))`, for a Gaussian velocity field `V` that is white in time.
+
+    The increments at points `x` and `y` of space, in any dimension, have covariance
+    `amplitude² exp(-|x - y|² / (2 length²)) I dt`. Each step sums `waves` fresh random plane waves,
+    which has this covariance exactly, at a cost linear in the points.
+    """
+
+    amplitude: float
+    length: float
+    waves: int = eqx.field(static=True, repr=False)
+
+    has_drift = False
+
+    def __init__(self, amplitude: float, length: float, *, waves: int = 16) -> None:
+        self.amplitude = arguments.positive("amplitude", amplitude)
+        self.length = arguments.positive("length", length)
+        self.waves = arguments.whole("waves", waves)
+
+    def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
+        d = x.shape[-1]
+        position = x.reshape(-1, d, 1) / (2 * math.pi * self.length)
+        # Sums over the few axes are spelled out: XLA fuses them, where a thin matmul is slow.
+        turns = sum(position[:, axis] * basis[None, axis] for axis in range(d))
+        sine, cosine = _sine_and_cosine((turns - jnp.round(turns)).astype(jnp.float32))
+        velocity = [(sine * a[None] + cosine * b[None]).sum(axis=1) for a, b in dw]
+        return self.amplitude / math.sqrt(self.waves) * jnp.stack(velocity, -1).reshape(x.shape)
+
+    def dw_shape(self, grid: Grid, d: int) -> Shape:
+        return (d, 2, self.waves)
+
+    def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
+        return self, start - start.reshape(-1, start.shape[-1]).mean(axis=0)
+
+    def basis_shape(self, d: int) -> Shape:
+        return (d, self.waves)
+
+    def for_one_basis(self, points: int) -> Self:
+        return type(self)(self.amplitude, self.length, waves=min(max(points, 32), 128))
+
+    def known_variance(self) -> float:
+        return self.amplitude**2
+
+    def smoothness_in_space(self) -> float:
+        return self.length
+
+
+_NODES = np.cos(np.pi * (np.arange(64) + 0.5) / 128) / 2
+_SINE = np.polyfit(_NODES**2, np.sin(2 * np.pi * _NODES) / _NODES, 6).astype(np.float32)
+_COSINE = np.polyfit(_NODES**2, np.cos(2 * np.pi * _NODES), 6).astype(np.float32)
+
+
+def _sine_and_cosine(turns: Array) -> tuple[Array, Array]:
+    """Of `2π turns` for `|turns| ≤ 1/2`, to 1e-6. XLA's own are not vectorised on a CPU."""
+    square = turns * turns
+    sine, cosine = _SINE[0], _COSINE[0]
+    for sine_term, cosine_term in zip(_SINE[1:], _COSINE[1:], strict=True):
+        sine, cosine = sine * square + sine_term, cosine * square + cosine_term
+    return turns * sine, cosine

@@ -1,0 +1,31 @@
+"""Brownian motion that is pulled back to a mean."""
+
+from typing import Self
+
+import numpy as np
+from jaxtyping import Array
+
+from doobridge import arguments
+from doobridge.domains import Grid
+from doobridge.processes.base import State
+from doobridge.processes.brownian import AdditiveNoise
+
+
+class OrnsteinUhlenbeck(AdditiveNoise):
+    """`dX = rate (mean - X) dt + amplitude dW`, with the noise of `Brownian`."""
+
+    rate: float
+    mean: float
+
+    def __init__(
+        self, rate: float, amplitude: float, length: float | None = None, mean: float = 0.0
+    ) -> None:
+        super().__init__(amplitude, length)
+        self.rate = arguments.finite("rate", rate)
+        self.mean = arguments.finite("mean", mean)
+
+    def drift(self, t: Array, x: State, grid: Grid) -> State:
+        return self.rate * (self.mean - x)
+
+    def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
+        return type(self)(self.rate, self.amplitude, self.length), start - self.mean

@@ -1,0 +1,100 @@
+"""Sampled paths, and the loop that fills them in a few at a time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from doobridge import arguments
+from doobridge.errors import DivergenceError, InputError
+from doobridge.processes.threads import workers
+from doobridge.progress import track
+
+# Grid points stepped together: enough to fill the vector units, few enough to stay in cache.
+_POINTS_IN_CHUNK = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """`values[j, i]` is the state of path `j` at `times[i]`, in the caller's units."""
+
+    times: Float[np.ndarray, " times"]
+    values: Float[np.ndarray, "n times *grid d"]
+
+
+def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times"]:
+    """The step that each of the user's times falls on."""
+    if times is None:
+        return np.arange(steps + 1)
+    wanted = np.atleast_1d(arguments.finite_array("times", times))
+    if wanted.ndim != 1 or wanted.size == 0:
+        raise InputError("times must be a list of at least one time")
+    exact = wanted / duration * steps
+    nearest = np.rint(exact)
+    for time, position, step in zip(wanted, exact, nearest, strict=True):
+        if not 0 <= step <= steps:
+            raise InputError(f"times must lie between 0 and {duration:g}, not at {time:g}")
+        if abs(position - step) > 1e-3:
+            raise InputError(
+                f"times must be multiples of the time step, duration / steps = "
+                f"{duration / steps:g}; the nearest to {time:g} is {step * duration / steps:g}"
+            )
+    return nearest.astype(int)
+
+
+def record(
+    step: Callable[[Array, Array], Array], first: Array, order: Array, slots: Array, kept: int
+) -> Array:
+    """Apply `step(state, i)` for each `i` of `order`; visit `j` is kept in row `slots[j]`."""
+
+    def advance(carry: tuple[Array, Array], visit: tuple[Array, Array]) -> tuple[Any, None]:
+        state, rows = carry
+        state = step(state, visit[0])
+        return (state, rows.at[visit[1]].set(state)), None
+
+    # One spare row takes the states that nobody asked for.
+    rows = jnp.zeros((kept + 1, *first.shape), first.dtype).at[slots[0]].set(first)
+    (last, rows), _ = jax.lax.scan(advance, (first, rows), (order, slots[1:]))
+    return rows.at[kept].set(last)
+
+
+def slots_of(kept: np.ndarray, steps: int) -> np.ndarray:
+    """The row of `record` for each step, given the distinct steps to keep."""
+    slots = np.full(steps + 1, len(kept), np.int32)
+    slots[kept] = np.arange(len(kept))
+    return slots
+
+
+def collect(
+    run: Callable[[np.ndarray], Array],
+    n: int,
+    reference: Float[np.ndarray, "times *grid d"],
+    rows: Int[np.ndarray, " times"],
+    *,
+    advice: str,
+    progress: bool = False,
+) -> Float[np.ndarray, "n times *grid d"]:
+    """`reference` plus the deviations that `run` records for each chunk of path numbers."""
+    points = math.prod(reference.shape[1:-1])
+    size = min(max(_POINTS_IN_CHUNK // points, 1), 2 ** math.ceil(math.log2(n)))
+    arguments.fits_in_memory(n, reference.nbytes)
+    values = np.empty((n, *reference.shape))
+
+    def fill(first: int) -> None:
+        # The last chunk repeats a path, so that one compiled size serves them all.
+        deviations = np.asarray(run(np.minimum(np.arange(first, first + size), n - 1)))
+        if not np.isfinite(deviations).all():
+            raise DivergenceError(f"the paths left the range of finite numbers. {advice}")
+        chunk = values[first : first + size]
+        np.add(deviations[rows, : len(chunk)].swapaxes(0, 1), reference, out=chunk)
+
+    firsts = range(0, n, size)
+    with workers(2) as pool:
+        for _ in track(pool.map(fill, firsts), "sampling", len(firsts), progress):
+            pass
+    return values

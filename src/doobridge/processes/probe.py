@@ -1,0 +1,55 @@
+"""A first look at a process: it catches a wrong definition, and tells two processes apart."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from doobridge.domains import Grid
+from doobridge.errors import InputError
+from doobridge.processes.base import Process
+
+# float32 must resolve the noise of the whole duration into at least this many values.
+_LEAST_RESOLUTION = 8
+
+
+def probe(
+    process: Process, start: np.ndarray, grid: Grid, duration: float
+) -> Float[np.ndarray, "2 *grid d"]:
+    """The drift, and the noise for one fixed `dw`, at the start and an inner time."""
+    return np.asarray(_evaluate(*process.recentred(start), grid, 0.37 * duration), float)[:2]
+
+
+def check_process(process: Process, start: np.ndarray, grid: Grid, duration: float) -> None:
+    if process.known_variance() is not None:
+        return
+    values = np.asarray(_evaluate(*process.recentred(start), grid, 0.37 * duration))
+    drift, noise, other, combined = values
+    for name, value in (("drift", drift), ("noise", noise)):
+        if not np.isfinite(value).all():
+            raise InputError(f"the process's {name} is not finite at the start")
+    if not np.abs(combined - (other - 3 * noise)).max() <= 1e-2 * np.abs(values[1:]).max():
+        raise InputError("noise(t, x, s, dw) must be linear in dw; move any other term to the drift")
+    movement, position = (np.abs(v).reshape(-1, v.shape[-1]).max(axis=0) for v in (noise, start))
+    rounding = _LEAST_RESOLUTION * np.finfo(values.dtype).eps * position
+    if np.any((movement > 0) & (movement * math.sqrt(duration) < rounding)):
+        raise InputError(
+            f"the noise is lost in {values.dtype} beside states of size {position.max():.3g}. Move "
+            'the origin, or call jax.config.update("jax_enable_x64", True) first'
+        )
+
+
+@jax.jit
+def _evaluate(process: Process, x: Array, grid: Grid, t: Array) -> Array:
+    def pattern(shape: tuple[int, ...], phase: float) -> Array:
+        # Not random numbers, so that a saved probe outlives any change of generator.
+        index = jnp.arange(math.prod(shape), dtype=jnp.float32) % 101
+        return jnp.cos(phase + 0.37 * index**2).reshape(shape)
+
+    d = x.shape[-1]
+    one, two = (pattern(process.dw_shape(grid, d), phase) for phase in (0.3, 1.4))
+    basis = pattern(process.basis_shape(d), 2.5)
+    noises = [process.noise(t, x, grid, dw, basis) for dw in (one, two, two - 3 * one)]
+    return jnp.stack([process.drift(t, x, grid), *noises]).astype(x.dtype)

@@ -1,0 +1,43 @@
+"""Random keys from a user's seed."""
+
+from enum import IntEnum
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from doobridge import arguments
+
+
+class Stream(IntEnum):
+    """One seed gives independent noise to each job, so a bridge never echoes a simulation."""
+
+    SIMULATION = 0
+    PILOT = 1
+    WEIGHTS = 2
+    EXAMPLES = 3
+    BATCHES = 4
+    BRIDGES = 5
+
+
+def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:
+    entropy = arguments.whole("seed", seed, least=0)
+    return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(stream, *index)))
+
+
+def random_key(seed: int, stream: Stream, *index: int) -> PRNGKeyArray:
+    words = generator(seed, stream, *index).integers(2**32, size=2, dtype=np.uint32)
+    # Philox is several times faster on a CPU than JAX's default, Threefry.
+    return jax.random.wrap_key_data(words, impl="philox4x32")
+
+
+def normal(key: PRNGKeyArray, size: int) -> Float[Array, " size"]:
+    """Standard normal numbers, drawn once and as one flat vector."""
+    # On a CPU, XLA would fuse the generator into each use, and run it again for every point. It
+    # ignores a plain barrier, but does not fuse across a branch that it cannot predict.
+    return jax.lax.cond(
+        jax.lax.optimization_barrier(True),
+        lambda: jax.random.normal(key, (size,), jnp.float32),
+        lambda: jnp.zeros(size, jnp.float32),
+    )

@@ -1,0 +1,86 @@
+"""Unconditioned paths, by Euler-Maruyama."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from doobridge import arguments
+from doobridge.domains import Domain, Grid
+from doobridge.errors import InputError
+from doobridge.processes.base import Process
+from doobridge.processes.paths import Paths, collect, record, slots_of, steps_at
+from doobridge.processes.probe import check_process
+from doobridge.processes.randomness import Stream, random_key
+
+
+def simulate(
+    process: Process,
+    start: Any,
+    *,
+    domain: Domain,
+    duration: float = 1.0,
+    steps: int = 100,
+    n: int = 1,
+    seed: int = 0,
+    times: Any = None,
+) -> Paths:
+    """`n` paths of `process` from `start`, a `(*grid, d)` array; `times` keeps only those."""
+    start, duration, steps = checked_problem(process, start, domain, duration, steps)
+    n = arguments.whole("n", n)
+    wanted = steps_at(times, duration, steps)
+    kept, rows = np.unique(wanted, return_inverse=True)
+    grid = Grid.of(domain, start.shape[:-1])
+    key = random_key(seed, Stream.SIMULATION)
+    moved, near = process.recentred(start)
+    slots = slots_of(kept, steps)
+
+    def run(paths: np.ndarray) -> Array:
+        return _euler(moved, near, grid, duration / steps, key, paths, slots, len(kept))
+
+    reference = np.broadcast_to(start, (len(wanted), *start.shape))
+    advice = "Raise `steps`, or check that the drift and noise are defined wherever the paths go."
+    values = collect(run, n, reference, rows, advice=advice)
+    return Paths(np.linspace(0, duration, steps + 1)[wanted], values)
+
+
+def checked_problem(
+    process: Process, start: Any, domain: Domain, duration: float, steps: int
+) -> tuple[np.ndarray, float, int]:
+    if not isinstance(process, Process):
+        raise InputError(f"process must be one such as db.Brownian(0.1), not {process!r}")
+    if not isinstance(domain, Domain):
+        raise InputError(f"domain must be one such as db.Circle(), not {domain!r}")
+    start, duration = domain.state("start", start), arguments.positive("duration", duration)
+    steps = arguments.whole("steps", steps)
+    check_process(process, start, Grid.of(domain, start.shape[:-1]), duration)
+    return start, duration, steps
+
+
+@partial(jax.jit, static_argnames="kept")
+def _euler(
+    process: Process,
+    start: Array,
+    grid: Grid,
+    dt: Array,
+    key: PRNGKeyArray,
+    paths: Array,
+    slots: Array,
+    kept: int,
+) -> Array:
+    def step(deviation: Array, key: PRNGKeyArray, i: Array) -> Array:
+        t, x = i * dt, start + deviation
+        noise = process.random_noise(t, x, grid, jax.random.fold_in(key, i))
+        return deviation + (process.drift(t, x, grid) * dt + noise * dt**0.5).astype(jnp.float32)
+
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, paths)
+    return record(
+        lambda deviations, i: jax.vmap(step, (0, 0, None))(deviations, keys, i),
+        jnp.zeros((len(paths), *start.shape), jnp.float32),
+        jnp.arange(len(slots) - 1),
+        slots,
+        kept,
+    )
