@@ -48,18 +48,20 @@ class Chain(eqx.Module):
     ) -> Self:
         remembered = ratio(law.variance[:-1], law.variance[1:], otherwise=1.0)
         has_moved = np.concatenate([np.zeros_like(law.spread[:1]), law.spread[:-1]]) > 0
-        table = Coefficients(
-            rate=law.rate,
-            decay=law.decay,
-            drift_gain=law.dt * mean_decay(law.rate * law.dt),
-            noise_gain=law.noise_gain,
-            contraction=law.decay * remembered if settings.known_part else 1 / law.decay,
-            reverse_noise_gain=law.noise_gain * (1 if settings.plain_steps else remembered**0.5),
-            push=ratio(law.power * law.noise_gain**2, law.spread),
-            unpinned=has_moved | settings.plain_steps,
-        )
+        columns = {
+            "rate": law.rate,
+            "decay": law.decay,
+            "drift_gain": law.dt * mean_decay(law.rate * law.dt),
+            "noise_gain": law.noise_gain,
+            "contraction": law.decay * remembered if settings.known_part else 1 / law.decay,
+            "reverse_noise_gain": law.noise_gain * (1 if settings.plain_steps else remembered**0.5),
+            "push": ratio(law.power * law.noise_gain**2, law.spread),
+            "unpinned": has_moved | settings.plain_steps,
+        }
         shape = (law.steps, *(1,) * len(grid.shape), -1)
-        table = jax.tree.map(lambda column: column.reshape(shape).astype(np.float32), table)
+        table = Coefficients(
+            **{name: jax.device_put(c.reshape(shape).astype("f4")) for name, c in columns.items()}
+        )
         return cls(process, grid, centre, law.dt, table)  # type: ignore[arg-type]
 
     def forward(self, i: Array, z: State, dw: Array, basis: Array) -> State:

@@ -7,7 +7,7 @@ increments, so each path keeps the process's law and the loss keeps its minimum.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,18 +18,17 @@ from doobridge.bridge.chain import Chain
 from doobridge.bridge.linear import LinearLaw, ratio
 
 _PAIRS_IN_GROUP = 32
-# Steady noise reaches the last step in this many longer ones. Fresh paths are what training is
-# short of, and the merged steps change only the nonlinear part of a label, by a few percent.
-import os
-_STEADY_STEPS = int(os.environ.get("K", 16))
+# Fresh paths are what training is short of, so steady noise reaches its last step in a few longer
+# ones, each of which strains space by no more than this.
+_STRAIN_IN_STEP, _MERGED_STEPS = 0.08, (8, 48)
 
 
 class Examples(NamedTuple):
     """In families, a mirrored pair or a whole path, that must share a batch."""
 
-    step: Int[np.ndarray, "families members"]
-    deviation: Float[np.ndarray, "families members points d"]
-    label: Float[np.ndarray, "families members points d"]
+    step: Int[Any, "families members"]
+    deviation: Float[Any, "families members points d"]
+    label: Float[Any, "families members points d"]
 
 
 def mirrored_pairs(
@@ -39,7 +38,10 @@ def mirrored_pairs(
     groups = -(-count // _PAIRS_IN_GROUP)
     # The first step is pinned to the start, so it has nothing to learn.
     last = 1 + ((np.arange(groups) + random.random()) / groups * (law.steps - 1)).astype(np.int32)
-    most = _STEADY_STEPS if chain.process.is_steady_noise() else law.steps
+    most = law.steps
+    if chain.process.is_steady_noise():
+        strain = law.spread.max() / (chain.process.smoothness_in_space() or np.inf)
+        most = int(np.clip((strain / _STRAIN_IN_STEP) ** 2, *_MERGED_STEPS))
     mirrors = np.array([_mirror(law, step, most) for step in last], np.float32)
     deviation, label = _pairs(chain, last, np.minimum(last, most) + 1, mirrors, key)
     return _examples(np.repeat(last, 2 * _PAIRS_IN_GROUP).reshape(-1, 2), deviation, label)
@@ -75,7 +77,9 @@ def _mirror(law: LinearLaw, last: int, most: int) -> Float[np.ndarray, "most+1 4
 
 
 @jax.jit
-def _pairs(chain: Chain, last: Array, counts: Array, mirrors: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+def _pairs(
+    chain: Chain, last: Array, counts: Array, mirrors: Array, key: PRNGKeyArray
+) -> tuple[Array, Array]:
     process, shape = chain.process, chain.centre.shape[1:]
     forward = jax.vmap(chain.forward, (None, 0, 0, None))
 
@@ -96,7 +100,9 @@ def _pairs(chain: Chain, last: Array, counts: Array, mirrors: Array, key: PRNGKe
         return z, jax.vmap(chain.label, (None, 0, 0))(last, before, z)
 
     keys = jax.random.split(key, (len(last), _PAIRS_IN_GROUP))
-    return jax.lax.map(lambda group: jax.vmap(pair, (None, None, None, 0))(*group), (last, counts, mirrors, keys))
+    return jax.lax.map(
+        lambda group: jax.vmap(pair, (None, None, None, 0))(*group), (last, counts, mirrors, keys)
+    )
 
 
 @partial(jax.jit, static_argnames="count")

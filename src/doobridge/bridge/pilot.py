@@ -27,7 +27,7 @@ def measure(
     """The nearest linear law, on `steps` steps or as many times more as the drift needs."""
     if process.is_steady_noise():
         zeros = np.zeros((steps, start.shape[-1]))
-        return LinearLaw(duration, zeros, zeros + process.known_variance(), zeros)
+        return LinearLaw(duration, zeros, np.full_like(zeros, process.known_variance()), zeros)
 
     (process, start), substeps = process.recentred(start), 1
     while substeps <= _MOST_SUBSTEPS:

@@ -7,13 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from doobridge import outlines
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.view import Moment, View
+from doobridge.domains import Circle
 from doobridge.operator import Operator
 from doobridge.processes import Paths
 from doobridge.processes.paths import collect, record, slots_of, steps_at
 from doobridge.processes.randomness import Stream, random_key
+
+# The size, in lengths of a flow, below which a loop cannot be the flow's own doing.
+_FINE_DETAIL = 0.25
 
 
 def sample_bridges(
@@ -42,7 +47,28 @@ def sample_bridges(
     values = collect(run, len(targets), reference, rows, advice=advice, progress=progress)
     # The reverse path began at the target: return it with the digits that float32 dropped.
     values[:, wanted == bridge.steps] = targets[:, None]
-    return Paths(np.linspace(0, law.duration, bridge.steps + 1)[wanted], values)
+    untangled = _untangle(bridge, start, targets, values)
+    return Paths(np.linspace(0, law.duration, bridge.steps + 1)[wanted], values, untangled)
+
+
+def _untangle(bridge: Bridge, start: np.ndarray, targets: np.ndarray, values: np.ndarray) -> int:
+    """Undo the loops that the straight line makes where an edge of the outline turns round.
+
+    A flow never makes a loop. Detail far below its length, such as a tear in a wing, travels on a
+    straight line instead, which takes a reversed edge through a point.
+    """
+    length = bridge.process.smoothness_in_space()
+    if length is None or not isinstance(bridge.domain, Circle) or start.shape[1] != 2:
+        return 0
+    if len(start) < 3 or outlines.crosses_itself(start):
+        return 0
+    edges = np.roll(start, 1, axis=0) - start
+    return sum(
+        outlines.untangle(path[None], _FINE_DETAIL * length)
+        for path, target in zip(values, targets, strict=True)
+        if np.any(np.sum(edges * (np.roll(target, 1, axis=0) - target), axis=1) < 0)
+        and not outlines.crosses_itself(target)
+    )
 
 
 @partial(jax.jit, static_argnames="kept")

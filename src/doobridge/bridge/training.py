@@ -1,7 +1,6 @@
 """Regress the operator on the labels of unconditioned paths."""
 
 import math
-import os
 from dataclasses import replace
 
 import equinox as eqx
@@ -29,7 +28,7 @@ _DIVERGED, _WORSE_THAN_NOTHING = 10.0, 0.1
 
 # The clip is for rare outliers alone: one that acts on most batches biases the regression.
 _OPTIMISER = optax.chain(
-    optax.clip_by_global_norm(float(os.environ.get("CLIP", 30))),
+    optax.clip_by_global_norm(30.0),
     optax.scale_by_adam(b2=0.99),
     optax.add_decayed_weights(0.01),
 )
@@ -66,7 +65,7 @@ def train(bridge: Bridge, seed: int, progress: bool) -> Operator | None:
 
     with workers(1) as background:
         fresh = simulate(0)
-        scale = _label_scale(fresh, law.spread) if settings.mirrored else np.float32([1])
+        scale = _label_scale(fresh, law.spread) if settings.mirrored else np.ones(1, "f4")
         if scale.max() < _EXACT:
             return None
         scale = np.maximum(scale, np.float32(_EXACT))
@@ -77,7 +76,6 @@ def train(bridge: Bridge, seed: int, progress: bool) -> Operator | None:
             _refuse_above(_DIVERGED, losses)
             fresh = coming.result()
     losses = _round(operator, state, *fixed, batches(fresh), 0 * rates[0])[2]
-    if os.environ.get("V"): print("held out", losses.mean() * np.mean(scale**2), scale)
     _refuse_above(_WORSE_THAN_NOTHING, losses)
     weight = operator.projection.weight * scale[:, None]
     return eqx.tree_at(lambda operator: operator.projection.weight, operator, weight)

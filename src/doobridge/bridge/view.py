@@ -1,6 +1,5 @@
 """How the operator sees a state on one grid: unit-free inputs in, a unit-free push out."""
 
-import os
 from typing import Self
 
 import equinox as eqx
@@ -15,7 +14,7 @@ from doobridge.processes import Process
 
 CLOCKS = 2
 # The learned part of a flow's drift is a product of velocity fields, so its length is shorter.
-_SMOOTHING = float(os.environ.get("SM", 0.5))
+_SMOOTHING = 0.5
 
 Batch = Float[Array, "samples points d"]
 

@@ -236,6 +236,7 @@ def _bridge(
     }
     if target.points.shape[1] == 2:
         crossed = db.crosses_itself(paths.values).any(axis=1)
+        summary["untangled_outlines"] = paths.untangled
         summary["share_without_crossings"] = float(np.mean(~crossed))
     summary["seconds"] = round(time.perf_counter() - began, 1)
     from doobridge.cli import outputs

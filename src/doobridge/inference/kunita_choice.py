@@ -14,6 +14,7 @@ from doobridge.processes import KunitaFlow
 # fit under a floor of white noise, or the length would shrink to follow it.
 _BLOCKS, _NOISE_FLOOR = 64, 0.02
 # In units of the start's radius. The prior decides only where the gap says nothing.
+_PRIOR_WIDTH = 0.3
 _LENGTHS, _USUAL_LENGTH, _LEAST_GAP = np.geomspace(0.15, 3, 80), 0.5, 1e-3
 
 
@@ -35,7 +36,9 @@ def choose_kunita(
     """
     start, target = Circle().state("start", start), Circle().state("target", target)
     if start.shape != target.shape:
-        raise InputError(f"start has shape {start.shape} and target {target.shape}: they must match")
+        raise InputError(
+            f"start has shape {start.shape} and target {target.shape}: they must match"
+        )
     size = np.sqrt(start.var(axis=0).sum())
     if not np.ptp(start, axis=0).any():
         raise InputError("all points of the start coincide")
@@ -58,9 +61,14 @@ def choose_kunita(
         variance = signals[:, None, None] * np.maximum(spectrum, 0) + noises[:, None]
         squares = np.sum((vectors.T @ moves) ** 2, axis=1)
         cost = np.sum(gap.shape[1] * np.log(variance) + squares / variance, axis=2)
+        cost += (np.log(signals / typical)[:, None] / _PRIOR_WIDTH) ** 2
         signal, noise = np.unravel_index(cost.argmin(), cost.shape)
-        prior = np.log(length / _USUAL_LENGTH) ** 2 if moves.any() else -cost.min() + abs(length - _USUAL_LENGTH)
-        return cost.min() + prior, length, signals[signal], noises[noise]
+        prior = (
+            np.log(length / _USUAL_LENGTH) ** 2
+            if moves.any()
+            else -cost.min() + abs(length - _USUAL_LENGTH)
+        )
+        return cost.min() + prior, length, float(signals[signal]), float(noises[noise])
 
     _, best, signal, noise = min(map(best_at, lengths))
     covariance = kernel(places, best) + noise / signal * np.eye(len(places))

@@ -1,7 +1,7 @@
 """The fixed matrices with which the operator runs on one grid."""
 
+import itertools
 import math
-import os
 from typing import Self
 
 import equinox as eqx
@@ -12,7 +12,7 @@ from doobridge.domains import Domain, Shape
 
 # The top layers leave the grid's highest modes to the pointwise branch. That branch alone carries
 # detail on finer grids, so training must not be able to do without it.
-_TOP_BAND = float(os.environ.get("BAND", 0.75))
+_TOP_BAND = 0.875
 
 
 class Passage(eqx.Module):
@@ -45,7 +45,7 @@ class Plan(eqx.Module):
             return tuple(max(math.ceil(factor * n), domain.least_points) for n in training_grid)
 
         grids = [grid, *(shrunk(0.5**level) for level in range(1, levels + 1))]
-        stairs = list(zip(grids, grids[1:], strict=False))
+        stairs = list(itertools.pairwise(grids))
         return cls(
             Passage.between(domain, grid, grid, shrunk(_TOP_BAND)),
             tuple(Passage.between(domain, fine, coarse, coarse) for fine, coarse in stairs),

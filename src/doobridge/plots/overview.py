@@ -47,7 +47,9 @@ def overview(paths: Paths, domain: Domain, names: tuple[str, str] = ("start", "t
     _draw_gaps(gaps, paths.times, values)
 
     handles = [*ends, Line2D([], [], color=SPREAD, linewidth=0.8)]
-    legend = figure.legend(handles, ["", "", ""], loc="outside lower center", ncols=3, frameon=False)
+    legend = figure.legend(
+        handles, ["", "", ""], loc="outside lower center", ncols=3, frameon=False
+    )
     for text, name in zip(legend.get_texts(), (*names, "sampled paths"), strict=True):
         text.set(text=name, parse_math=False, usetex=False)
     return figure

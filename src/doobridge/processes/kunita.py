@@ -51,7 +51,7 @@ class KunitaFlow(Process):
         return (d, self.waves)
 
     def for_one_basis(self, points: int) -> Self:
-        return type(self)(self.amplitude, self.length, waves=min(max(points, 32), 128))
+        return type(self)(self.amplitude, self.length, waves=min(max(points, 64), 128))
 
     def known_variance(self) -> float:
         return self.amplitude**2

@@ -21,10 +21,14 @@ _POINTS_IN_CHUNK = 8192
 
 @dataclass(frozen=True, eq=False)
 class Paths:
-    """`values[j, i]` is the state of path `j` at `times[i]`, in the caller's units."""
+    """`values[j, i]` is the state of path `j` at `times[i]`, in the caller's units.
+
+    `untangled` counts the outlines in which a tiny loop from digitising noise was straightened.
+    """
 
     times: Float[np.ndarray, " times"]
     values: Float[np.ndarray, "n times *grid d"]
+    untangled: int = 0
 
 
 def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times"]:

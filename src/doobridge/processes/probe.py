@@ -31,7 +31,9 @@ def check_process(process: Process, start: np.ndarray, grid: Grid, duration: flo
         if not np.isfinite(value).all():
             raise InputError(f"the process's {name} is not finite at the start")
     if not np.abs(combined - (other - 3 * noise)).max() <= 1e-2 * np.abs(values[1:]).max():
-        raise InputError("noise(t, x, s, dw) must be linear in dw; move any other term to the drift")
+        raise InputError(
+            "noise(t, x, s, dw) must be linear in dw; move any other term to the drift"
+        )
     movement, position = (np.abs(v).reshape(-1, v.shape[-1]).max(axis=0) for v in (noise, start))
     rounding = _LEAST_RESOLUTION * np.finfo(values.dtype).eps * position
     if np.any((movement > 0) & (movement * math.sqrt(duration) < rounding)):

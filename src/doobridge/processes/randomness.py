@@ -29,7 +29,7 @@ def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:
 def random_key(seed: int, stream: Stream, *index: int) -> PRNGKeyArray:
     words = generator(seed, stream, *index).integers(2**32, size=2, dtype=np.uint32)
     # Philox is several times faster on a CPU than JAX's default, Threefry.
-    return jax.random.wrap_key_data(words, impl="philox4x32")
+    return jax.random.wrap_key_data(jax.device_put(words), impl="philox4x32")
 
 
 def normal(key: PRNGKeyArray, size: int) -> Float[Array, " size"]:

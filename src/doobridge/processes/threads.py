@@ -1,4 +1,4 @@
-"""Worker threads. XLA keeps a loop of small steps on one core, so a second thread is nearly free."""
+"""Worker threads. XLA keeps a loop of small steps on one core, so a second one is nearly free."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +11,7 @@ import jax
 def workers(count: int) -> Iterator[ThreadPoolExecutor]:
     """A pool with the caller's precision, which drops its queue on an error or on Ctrl-C."""
     # `jax.enable_x64` is local to a thread, and its setting ends with the thread.
-    double = jax.config.jax_enable_x64
+    double = jax.enable_x64.value
     pool = ThreadPoolExecutor(count, initializer=lambda: jax.enable_x64(double).__enter__())
     try:
         yield pool

@@ -1,6 +1,6 @@
 """Shape files and outlines, in NumPy alone."""
 
-from doobridge.shapes.geometry import crosses_itself, radius
+from doobridge.outlines import crosses_itself, radius
 from doobridge.shapes.reading import read_shapes
 
 __all__ = ["crosses_itself", "radius", "read_shapes"]

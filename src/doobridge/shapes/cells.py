@@ -1,13 +1,16 @@
 """Text as people save it, split into cells and read as numbers."""
 
 import csv
+import json
 import re
 from typing import NamedTuple
 
 from doobridge.errors import InputError
 
-_NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d*([.,]\d+)+|\d+\.?)(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+# Not a spreadsheet's error, such as #N/A or #DIV/0!, and not a heading `#` over row numbers.
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?]|[,;\t])")
 _MISSING = {"", "na", "nan", "n/a", "#n/a"}
 # On a tie the first wins, so `1,5;2,5` has decimal commas and `1,5` is two numbers.
 _SEPARATORS = "\t;|, "
@@ -23,33 +26,40 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def looks_numeric(cell: str) -> bool:
+    """Whether a cell starts like a decimal number, whatever follows."""
+    return re.match(r"[+-]?\d*[.,]\d", cell) is not None
+
+
 def is_missing(cell: str) -> bool:
     return cell.lower() in _MISSING
 
 
 def split_cells(content: bytes) -> list[Row]:
     """Every line but comments, by the separator that gives the most rows of numbers."""
-    from charset_normalizer import from_bytes
-
-    text = from_bytes(content).best()
-    if text is None or "\0" in str(text):
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    if "\0" in text:
         raise InputError("not a text table or a .npy file")
     lines = [
         (number, line.replace("−", "-").replace("\xa0", " "))
-        for number, line in enumerate(str(text).splitlines(), 1)
-        if not line.lstrip(' "').startswith("#") or line.lstrip(' "').upper().startswith("#N/A")
+        for number, line in enumerate(text.splitlines(), 1)
+        if not _COMMENT.match(line)
     ]
     sample = [line for _, line in lines if line.strip()][:_SAMPLE]
 
     def fit(separator: str) -> int:
         rows = [_split(line, separator) for line in sample]
-        return sum(min(sum(map(is_number, row)), 2) for row in rows)
+        # Digits in a cell that is no number suggest a wrong cut, as in `1|5 2|5`.
+        miscut = sum(any(re.search(r"\d", c) and not is_number(c) for c in row) for row in rows)
+        return sum(min(sum(map(is_number, row)), 2) for row in rows) - miscut
 
     separator = max(_SEPARATORS, key=fit)
     return [Row(number, _split(line, separator)) for number, line in lines]
 
 
 def _split(line: str, separator: str) -> list[str]:
+    if re.fullmatch(r'"[^"]*[\s;][^"]*"', line):
+        line = line[1:-1]  # a spreadsheet that took the whole row for one cell
     if separator == " ":
         line = " ".join(line.split())
     try:

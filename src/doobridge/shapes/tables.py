@@ -7,7 +7,14 @@ from collections import Counter
 import numpy as np
 
 from doobridge.errors import InputError
-from doobridge.shapes.cells import Row, is_missing, is_number, split_cells, to_numbers
+from doobridge.shapes.cells import (
+    Row,
+    is_missing,
+    is_number,
+    looks_numeric,
+    split_cells,
+    to_numbers,
+)
 
 _AXIS = re.compile(r"(?:coords?|pos|position)?[\W_]*([xyz])(?:[\W_].*|coord.*|pos.*)?")
 _LABELS = {"", "#", "id", "index", "label", "landmark", "lm", "name", "no", "point", "row"}
@@ -57,13 +64,13 @@ def _find_body(rows: list[Row]) -> tuple[list[str], list[Row]]:
         raise InputError("found no rows of numbers")
     if len(body) > 1 and body[0].cells[0] == "" != body[1].cells[0] and not above:
         above, body = body[:1], body[1:]  # `,0,1`: numbered columns over numbered rows
-    elif not above and width > 1 and body[0].cells == [str(k) for k in range(width)]:
-        if any(not cell.lstrip("+-").isdigit() for row in body for cell in row.cells):
-            raise InputError(f"line {body[0].line} may be a point or column numbers. {_ADD_HEADER}")
+    counting = not above and width > 1 and body[0].cells == [str(k) for k in range(width)]
+    if counting and any(looks_numeric(cell) for row in body for cell in row.cells):
+        raise InputError(f"line {body[0].line} may be a point or column numbers. {_ADD_HEADER}")
 
     named = [row for row in above if {"x", "y"} <= set(map(_axis, row.cells))]
     header = (named or above or [Row(0, [])])[-1].cells
-    if len(header) == len(body[0].cells) - 1 and body[0].cells[-1]:
+    if named and len(header) == len(body[0].cells) - 1 and body[0].cells[-1]:
         header = ["", *header]  # R writes no heading over its row names
     if not named and _filled(Row(0, header)) != width:
         header = []
@@ -94,7 +101,8 @@ def _coordinate_columns(header: list[str], body: list[Row]) -> list[int]:
     columns = [
         k
         for k, cells in enumerate(itertools.zip_longest(*(row.cells for row in body), fillvalue=""))
-        if any(map(is_number, cells)) and not (k < len(header) and header[k].lower() in _LABELS)
+        if any(is_number(cell) or looks_numeric(cell) for cell in cells)
+        and not (k < len(header) and header[k].lower() in _LABELS)
     ]
     if not columns:
         raise InputError(f"found no column of coordinates. {_ADD_HEADER}")

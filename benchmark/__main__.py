@@ -1,0 +1,24 @@
+import argparse
+from pathlib import Path
+
+import jax
+
+from benchmark.butterflies import butterflies
+from benchmark.drift import brownian, fields, geometric
+from benchmark.kunita import kunita
+from benchmark.timing import yardstick
+
+PARTS = {part.__name__: part for part in (geometric, fields, brownian, kunita, butterflies)}
+
+parser = argparse.ArgumentParser("python -m benchmark", description="Accuracy and time.")
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+parser.add_argument("--data", type=Path, help="the folder of real outlines; see docs/benchmark.md")
+options = parser.parse_args()
+if unknown := set(options.parts) - set(PARTS):
+    parser.error(f"no part called {unknown.pop()}")
+
+print(
+    f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; a yardstick is {yardstick():.3f} s"
+)
+for name in options.parts or PARTS:
+    PARTS[name](options)

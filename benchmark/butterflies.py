@@ -1,0 +1,63 @@
+"""The main job on real outlines, through the command line."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import doobridge as db
+from benchmark.table import heading, row
+from benchmark.timing import timed
+
+
+def papilio(data):
+    """The aligned outlines `(40, 1000, 2)` and their species."""
+    folder = data / "papilio_outlines"
+    rows = np.loadtxt(folder / "Papilionidae_aligned.txt", delimiter="\t", usecols=range(2, 1002))
+    with open(folder / "Papilonidae_metadata.txt", newline="") as stream:
+        species = [record["species"] for record in csv.DictReader(stream)]
+    return rows.reshape(-1, 2, 1000).transpose(0, 2, 1), np.array(species)
+
+
+def run_command(*arguments):
+    """Run doobridge in a new process, and return its peak memory in GB."""
+    command = [sys.executable, "-m", "doobridge", *map(str, arguments)]
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise RuntimeError(f"{command} failed")
+    return usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def butterflies(options):
+    if options.data is None:
+        print("\nThe butterflies need --data.")
+        return
+    heading(
+        "doobridge bridge --n 64 --no-align",
+        *("pair", "points", "residual", "paths with no crossing", "GB", "yardsticks"),
+    )
+    outlines, species = papilio(options.data)
+    paper = options.data / "paper_butterfly_pair"
+    pairs = {f"{species[i]} → {species[j]}": outlines[[i, j]] for i, j in ((0, 1), (4, 26))}
+    pairs["the paper's"] = [np.load(paper / f"{name}_pts.npy") for name in ("tom", "honrathi")]
+    for name, pair in pairs.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            files = [Path(scratch, f"{end}.npy") for end in ("start", "target")]
+            for file, shape in zip(files, pair, strict=True):
+                np.save(file, shape)
+            flags = "--n", 64, "--no-align", "--out", scratch
+            memory, cost = timed(run_command, "bridge", *files, *flags)
+            summary = json.loads(Path(scratch, "summary.json").read_text())
+            crossed = db.crosses_itself(np.load(Path(scratch, "paths.npz"))["values"]).any(axis=1)
+        row(
+            name,
+            f"{summary['training_points'][0]} → {summary['points']}",
+            f"{summary['residual_share']:.1%}",
+            *(f"{np.mean(~crossed):.0%}", f"{memory:.1f}", f"{cost:.0f}"),
+        )

@@ -1,0 +1,97 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import doobridge as db
+from benchmark.drift import ellipse
+from doobridge.cli import main
+
+START, TARGET = 100 * ellipse(40) + 500, 100 * ellipse(40, 1.1, 0.45) + 500
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("start.npy", START)
+    np.savetxt("$target^$.csv", TARGET, delimiter=";", header="X;Y", comments="")
+    np.save("both.npy", [START, TARGET])
+    np.save("fewer.npy", TARGET[:30])
+    np.save("dot.npy", 0 * START)
+    np.save("gap.npy", np.where(START > 599, np.nan, START))
+
+    def run(command):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_bridge_writes_a_result_that_sample_repeats(run, tmp_path):
+    assert run("bridge start.npy $target^$.csv --out a/b --n 5 --iterations 100 --no-align")[0] == 0
+    values = np.load("a/b/paths.npz")["values"]
+    assert values.shape == (5, 101, 40, 2)
+    np.testing.assert_array_equal(values[0, [0, -1]], [START, TARGET])
+    summary = json.loads((tmp_path / "a/b/summary.json").read_text())
+    assert summary["length"] == db.load("a/b/model.bridge").process.length
+    assert summary["chosen"] == ["amplitude", "length"]
+    assert summary["share_without_crossings"] == 1
+    assert Image.open("a/b/bridge.png").width >= 2000
+    assert len(list((tmp_path / "a/b").iterdir())) == 4
+
+    assert run("sample a/b/model.bridge both.npy --to 2 --n 5 --out again")[0] == 0
+    np.testing.assert_array_equal(np.load("again/paths.npz")["values"], values)
+    assert "checksum verified" in run("info a/b/model.bridge")[1]
+
+
+def test_fit_and_sample_a_function(run):
+    np.save("f.npy", np.linspace(0, 1, 9))
+    np.save("g.npy", np.linspace(1, 0, 33))
+    assert run("fit f.npy --process OU --rate 2 --amplitude 1 --domain interval --steps 10")[0] == 0
+    assert run("sample model.bridge g.npy --n 2")[0] == 0
+    assert run("sample model.bridge g.npy --n 2 --out g.npz")[0] == 0
+    np.testing.assert_allclose(np.load("g.npz")["values"][0, 0, :, 0], np.linspace(0, 1, 33))
+
+
+def test_demo_writes_an_animation(run):
+    assert run("demo --n 2 --iterations 0")[0] == 0
+    assert Image.open("doobridge-demo/bridge.gif").n_frames > 40
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("bridge start.npy", "two files"),
+        ("bridge start.npy absent.npy", "cannot read absent.npy"),
+        ("bridge start.npy fewer.npy", "must correspond"),
+        ("bridge start.npy dot.npy", "coincide"),
+        ("bridge start.npy gap.npy", "point 1 is missing"),
+        ("bridge both.npy start.npy", "choose one with --from"),
+        ("bridge both.npy --from 1 --to 3", "no shape '3'"),
+        ("bridge start.npy start.npy --n 0", "--n"),
+        ("bridge start.npy start.npy --n 99999999999", "GB"),
+        ("bridge start.npy start.npy --length -1", "--length must be positive"),
+        ("bridge start.npy start.npy --amplitude nan", "--amplitude must be finite"),
+        ("bridge start.npy start.npy --out dot.npy", "not a folder"),
+        ("fit start.npy --amplitude 1", "needs --length"),
+        ("fit start.npy --amplitude 1 --length 1 --out start.npy", "one of the inputs"),
+        ("sample start.npy start.npy", "not a doobridge model"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_writes_nothing(run, tmp_path, command, message):
+    before = set(tmp_path.iterdir())
+    code, output = run(command)
+    assert code == 2
+    assert message in output
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_info_on_shapes_does_not_load_jax(run):
+    command = [sys.executable, "-X", "importtime", "-m", "doobridge", "info", "both.npy"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "2: 40 points in 2-D" in result.stdout
+    assert " jax" not in result.stderr
