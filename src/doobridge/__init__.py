@@ -7,8 +7,16 @@ from doobridge.errors import DivergenceError, DoobridgeError, InputError
 
 if TYPE_CHECKING:
     from doobridge.bridge import AS_PUBLISHED, Settings
-    from doobridge.domains import Circle, Domain, Interval
-    from doobridge.inference import KunitaChoice, choose_kunita
+    from doobridge.domains import Circle, Domain, Interval, Points
+    from doobridge.inference import (
+        Calibration,
+        Estimate,
+        KunitaChoice,
+        Likelihood,
+        WeightedPaths,
+        choose_kunita,
+        estimate,
+    )
     from doobridge.model import Model, fit, load
     from doobridge.processes import (
         SDE,
@@ -27,21 +35,27 @@ __all__ = [
     "AS_PUBLISHED",
     "SDE",
     "Brownian",
+    "Calibration",
     "Circle",
     "DivergenceError",
     "Domain",
     "DoobridgeError",
+    "Estimate",
     "InputError",
     "Interval",
     "KunitaChoice",
     "KunitaFlow",
+    "Likelihood",
     "Model",
     "OrnsteinUhlenbeck",
     "Paths",
+    "Points",
     "Process",
     "Settings",
+    "WeightedPaths",
     "choose_kunita",
     "crosses_itself",
+    "estimate",
     "fit",
     "load",
     "read_shapes",

@@ -37,14 +37,18 @@ def whole(name: str, value: Any, least: int = 1) -> int:
     return number
 
 
-def finite_array(name: str, value: Any) -> np.ndarray:
+def real_array(name: str, value: Any) -> np.ndarray:
     """A float64 copy, so that the caller's later changes do not reach a model."""
     try:
         if np.iscomplexobj(value):
             raise TypeError
-        array = np.array(value, dtype=np.float64)
+        return np.array(value, dtype=np.float64)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be an array of real numbers") from None
+
+
+def finite_array(name: str, value: Any) -> np.ndarray:
+    array = real_array(name, value)
     if not np.isfinite(array).all():
         index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         raise InputError(f"{name} must be finite, but holds {array[index]} at index {index}")

@@ -10,13 +10,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from doobridge.bridge.centre import after
 from doobridge.bridge.linear import LinearLaw, mean_decay, ratio
+from doobridge.bridge.motion import Motion
 from doobridge.bridge.settings import Settings
-from doobridge.domains import Grid
-from doobridge.processes import Process
 from doobridge.processes.base import State
 
 
@@ -36,16 +34,11 @@ class Coefficients(eqx.Module):
 class Chain(eqx.Module):
     """Methods act on one state; step `i` goes from time `i dt` to `(i + 1) dt`."""
 
-    process: Process
-    grid: Grid
-    centre: Float[Array, "halves *grid d"]
-    dt: float
+    motion: Motion
     table: Coefficients
 
     @classmethod
-    def of(
-        cls, process: Process, grid: Grid, centre: np.ndarray, law: LinearLaw, settings: Settings
-    ) -> Self:
+    def of(cls, motion: Motion, law: LinearLaw, settings: Settings) -> Self:
         remembered = ratio(law.variance[:-1], law.variance[1:], otherwise=1.0)
         has_moved = np.concatenate([np.zeros_like(law.spread[:1]), law.spread[:-1]]) > 0
         columns = {
@@ -58,43 +51,37 @@ class Chain(eqx.Module):
             "push": ratio(law.power * law.noise_gain**2, law.spread),
             "unpinned": has_moved | settings.plain_steps,
         }
-        shape = (law.steps, *(1,) * len(grid.shape), -1)
-        table = Coefficients(
-            **{name: jax.device_put(c.reshape(shape).astype("f4")) for name, c in columns.items()}
-        )
-        return cls(process, grid, centre, law.dt, table)  # type: ignore[arg-type]
+        shape = (law.steps, *(1,) * len(motion.grid.shape), -1)
+        table = {name: column.reshape(shape).astype("f4") for name, column in columns.items()}
+        return cls(motion, Coefficients(**jax.device_put(table)))
+
+    @property
+    def steps(self) -> int:
+        return len(self.table.rate)
+
+    def at(self, i: Array) -> Coefficients:
+        return jax.tree.map(lambda column: column[i], self.table)
+
+    def forward_mean(self, i: Array, z: State) -> State:
+        return self.at(i).decay * z + self.at(i).drift_gain * self._rest(i, z)
 
     def forward(self, i: Array, z: State, dw: Array, basis: Array) -> State:
-        row = self._row(i)
-        noise = self._noise(i, z, dw, basis)
-        return row.decay * z + row.drift_gain * self._rest(i, z) + row.noise_gain * noise
+        return self.forward_mean(i, z) + self.at(i).noise_gain * self.motion.noise(i, z, dw, basis)
+
+    def backward_mean(self, i: Array, z: State, learned: State | float) -> State:
+        """The reverse drift is `-f + G`. `G` already holds the divergence of the covariance."""
+        row = self.at(i)
+        return row.contraction * z - row.drift_gain * self._rest(i, z) + row.push * learned
 
     def backward(self, i: Array, z: State, learned: State, dw: Array, basis: Array) -> State:
-        """The reverse drift is `-f + G`. `G` already holds the divergence of the covariance."""
-        row = self._row(i)
-        noise = self._noise(i, z, dw, basis)
-        mean = self._known_backward(i, z) + row.push * learned
-        return row.unpinned * (mean + row.reverse_noise_gain * noise)
+        row = self.at(i)
+        noise = row.reverse_noise_gain * self.motion.noise(i, z, dw, basis)
+        return row.unpinned * (self.backward_mean(i, z, learned) + noise)
 
     def label(self, i: Array, before: State, z: State) -> State:
         """The paper's `b` less the known part: the `learned` that would step back exactly."""
-        return ratio(before - self._known_backward(i, z), self._row(i).push, xp=jnp)
-
-    def _known_backward(self, i: Array, z: State) -> State:
-        row = self._row(i)
-        return row.contraction * z - row.drift_gain * self._rest(i, z)
-
-    def _row(self, i: Array) -> Coefficients:
-        return jax.tree.map(lambda column: column[i], self.table)
+        return ratio(before - self.backward_mean(i, z, 0.0), self.at(i).push, xp=jnp)
 
     def _rest(self, i: Array, z: State) -> State:
         """The drift of the deviation, less its linear part."""
-        if not self.process.has_drift:
-            return jnp.zeros_like(z)
-        t, middle = (i + 0.5) * self.dt, after(self.centre, 2 * i + 1)
-        moved, still = (self.process.drift(t, x, self.grid) for x in (middle + z, middle))
-        return (moved - still).astype(z.dtype) + self._row(i).rate * z
-
-    def _noise(self, i: Array, z: State, dw: Array, basis: Array) -> State:
-        t, middle = (i + 0.5) * self.dt, after(self.centre, 2 * i + 1)
-        return self.process.noise(t, middle + z, self.grid, dw, basis).astype(z.dtype)
+        return self.motion.pull(i, z) + self.at(i).rate * z

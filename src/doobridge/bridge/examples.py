@@ -16,11 +16,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.linear import LinearLaw, ratio
+from doobridge.processes import Process
 
 _PAIRS_IN_GROUP = 32
 # Fresh paths are what training is short of, so steady noise reaches its last step in a few longer
 # ones, each of which strains space by no more than this.
 _STRAIN_IN_STEP, _MERGED_STEPS = 0.08, (8, 48)
+# Weights are clipped here, so that a few paths cannot take over a batch.
+import os
+
+_LOG_WEIGHT = float(os.environ.get("LW", 2.0))
 
 
 class Examples(NamedTuple):
@@ -29,35 +34,62 @@ class Examples(NamedTuple):
     step: Int[Any, "families members"]
     deviation: Float[Any, "families members points d"]
     label: Float[Any, "families members points d"]
+    weight: Float[Any, "families members"]
 
 
 def mirrored_pairs(
-    chain: Chain, law: LinearLaw, count: int, key: PRNGKeyArray, random: np.random.Generator
+    chain: Chain,
+    law: LinearLaw,
+    momentum: np.ndarray | None,
+    count: int,
+    key: PRNGKeyArray,
+    random: np.random.Generator,
 ) -> Examples:
-    """At least `count` pairs, which end at times spread evenly over the duration."""
+    """At least `count` pairs, which end at times spread evenly over the duration.
+
+    `momentum` is that of a steered chain, whose paths are weighted back to the free process.
+    """
     groups = -(-count // _PAIRS_IN_GROUP)
     # The first step is pinned to the start, so it has nothing to learn.
     last = 1 + ((np.arange(groups) + random.random()) / groups * (law.steps - 1)).astype(np.int32)
-    most = law.steps
-    if chain.process.is_steady_noise():
-        strain = law.spread.max() / (chain.process.smoothness_in_space() or np.inf)
-        most = int(np.clip((strain / _STRAIN_IN_STEP) ** 2, *_MERGED_STEPS))
+    most = enough_steps(chain.motion.process, law.duration, law.steps)
     mirrors = np.array([_mirror(law, step, most) for step in last], np.float32)
-    deviation, label = _pairs(chain, last, np.minimum(last, most) + 1, mirrors, key)
-    return _examples(np.repeat(last, 2 * _PAIRS_IN_GROUP).reshape(-1, 2), deviation, label)
+    counts = np.minimum(last, most) + 1
+    deviation, label, log_weight = _pairs(chain, momentum, last, counts, mirrors, key)
+    steps = np.repeat(last, 2 * _PAIRS_IN_GROUP).reshape(-1, 2)
+    return _examples(steps, deviation, label, _clipped(np.asarray(log_weight)).reshape(-1, 2))
 
 
-def whole_paths(
-    chain: Chain, law: LinearLaw, count: int, key: PRNGKeyArray, random: np.random.Generator
-) -> Examples:
+def enough_steps(process: Process, duration: float, steps: int) -> int:
+    """The steps that a path needs if only its end matters."""
+    if not process.is_steady_noise():
+        return steps
+    length = process.smoothness_in_space() or np.inf
+    strain = np.sqrt(duration * (process.known_variance() or 0)) / length
+    return min(int(np.clip((strain / _STRAIN_IN_STEP) ** 2, *_MERGED_STEPS)), steps)
+
+
+def _clipped(log_weight: Float[np.ndarray, "groups pairs 2"]) -> np.ndarray:
+    """Weights with mean one at each time. The ratio within a pair, which is signal, is kept."""
+    shared = log_weight.mean(axis=2, keepdims=True)
+    middle = np.median(shared, axis=1, keepdims=True)
+    within = np.clip(log_weight - shared, -_LOG_WEIGHT, _LOG_WEIGHT)
+    weight = np.exp(np.clip(shared - middle, -_LOG_WEIGHT, _LOG_WEIGHT) + within)
+    return weight / weight.mean(axis=(1, 2), keepdims=True)
+
+
+def whole_paths(chain: Chain, count: int, key: PRNGKeyArray) -> Examples:
     """Every step of `count` paths, as in the paper."""
-    steps = np.tile(np.arange(law.steps, dtype=np.int32), (count, 1))
-    return _examples(steps, *_paths(chain, key, count))
+    steps = np.tile(np.arange(chain.steps, dtype=np.int32), (count, 1))
+    deviation, label = _paths(chain, key, count)
+    return _examples(steps, deviation, label, np.ones(steps.shape, np.float32))
 
 
-def _examples(step: np.ndarray, deviation: Array, label: Array) -> Examples:
+def _examples(step: np.ndarray, deviation: Array, label: Array, weight: np.ndarray) -> Examples:
     shape = (*step.shape, -1, deviation.shape[-1])
-    return Examples(step, np.asarray(deviation).reshape(shape), np.asarray(label).reshape(shape))
+    return Examples(
+        step, np.asarray(deviation).reshape(shape), np.asarray(label).reshape(shape), weight
+    )
 
 
 def _mirror(law: LinearLaw, last: int, most: int) -> Float[np.ndarray, "most+1 4"]:
@@ -78,26 +110,35 @@ def _mirror(law: LinearLaw, last: int, most: int) -> Float[np.ndarray, "most+1 4
 
 @jax.jit
 def _pairs(
-    chain: Chain, last: Array, counts: Array, mirrors: Array, key: PRNGKeyArray
-) -> tuple[Array, Array]:
-    process, shape = chain.process, chain.centre.shape[1:]
+    chain: Chain,
+    momentum: Array | None,
+    last: Array,
+    counts: Array,
+    mirrors: Array,
+    key: PRNGKeyArray,
+) -> tuple[Array, ...]:
+    motion = chain.motion
     forward = jax.vmap(chain.forward, (None, 0, 0, None))
+    weigh = jax.vmap(motion.log_weight, (None, 0, 0, None, None))
 
-    def pair(last: Array, count: Array, mirror: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+    def pair(last: Array, count: Array, mirror: Array, key: PRNGKeyArray) -> tuple[Array, ...]:
         # Both paths keep one basis, or the earlier steps could not make up for the last.
-        surprise, basis = process.draw(key, chain.grid, shape[-1])
+        surprise, basis = motion.draw(key)
 
-        def step(i: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            _, z, owed = carry
+        def step(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            _, z, owed, log_weight = carry
             normal, slope, spread, stretch = mirror[i]
-            fresh, _ = process.draw(jax.random.fold_in(key, i + 2), chain.grid, shape[-1])
+            fresh, _ = motion.draw(jax.random.fold_in(key, i + 2))
             dw = slope * owed + spread * fresh
             both = stretch * jnp.stack([dw, dw - 2 * normal * surprise])
-            return z, forward(i, z, both, basis), owed - normal * dw
+            if momentum is not None:
+                log_weight += weigh(i, z, both, basis, momentum[i])
+            return z, forward(i, z, both, basis), owed - normal * dw, log_weight
 
-        zeros = jnp.zeros((2, *shape), jnp.float32)
-        before, z, _ = jax.lax.fori_loop(0, count, step, (zeros, zeros, surprise))
-        return z, jax.vmap(chain.label, (None, 0, 0))(last, before, z)
+        zeros = jnp.zeros((2, *motion.shape), jnp.float32)
+        first = zeros, zeros, surprise, jnp.zeros(2, jnp.float32)
+        before, z, _, log_weight = jax.lax.fori_loop(0, count, step, first)
+        return z, jax.vmap(chain.label, (None, 0, 0))(last, before, z), log_weight
 
     keys = jax.random.split(key, (len(last), _PAIRS_IN_GROUP))
     return jax.lax.map(
@@ -107,15 +148,13 @@ def _pairs(
 
 @partial(jax.jit, static_argnames="count")
 def _paths(chain: Chain, key: PRNGKeyArray, count: int) -> tuple[Array, Array]:
-    shape = chain.centre.shape[1:]
-
     def path(key: PRNGKeyArray) -> tuple[Array, Array]:
         def step(before: Array, i: Array) -> tuple[Array, tuple[Array, Array]]:
-            noise = chain.process.draw(jax.random.fold_in(key, i), chain.grid, shape[-1])
+            noise = chain.motion.draw(jax.random.fold_in(key, i))
             z = chain.forward(i, before, *noise)
             return z, (z, chain.label(i, before, z))
 
-        steps = jnp.arange(len(chain.table.decay))
-        return jax.lax.scan(step, jnp.zeros(shape, jnp.float32), steps)[1]
+        steps = jnp.arange(chain.steps)
+        return jax.lax.scan(step, jnp.zeros(chain.motion.shape, jnp.float32), steps)[1]
 
     return jax.vmap(path)(jax.random.split(key, count))

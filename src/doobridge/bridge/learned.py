@@ -1,34 +1,52 @@
-"""All that defines a learned bridge, and its drift on any grid."""
+"""All that defines a learned bridge, and its parts on any grid."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Float
 
-from doobridge.bridge.centre import after, noise_free_path
+from doobridge.bridge.centre import noise_free_path
 from doobridge.bridge.chain import Chain
-from doobridge.bridge.linear import LinearLaw, ratio
+from doobridge.bridge.control import steer
+from doobridge.bridge.coverage import Coverage
+from doobridge.bridge.gauge import log_gauge
+from doobridge.bridge.linear import LinearLaw
+from doobridge.bridge.motion import Motion
 from doobridge.bridge.settings import Settings
 from doobridge.bridge.view import Moment, View
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import DivergenceError
 from doobridge.operator import Operator
 from doobridge.processes import Process
+from doobridge.processes.steered import Steered
 
 
 class OnGrid(NamedTuple):
+    """A state is `start + travel + gauge z`. A table that never changes has one row."""
+
     chain: Chain
     view: View
-    start: np.ndarray
-    travel: np.ndarray
+    start: Float[np.ndarray, "*grid d"]
+    travel: Float[np.ndarray, "halves *grid d"]
+    log_gauge: Float[np.ndarray, "steps+1 *grid d"]
+
+    def centre(self, steps: np.ndarray | int) -> np.ndarray:
+        return self.start + self.travel[np.minimum(2 * steps, len(self.travel) - 1)]
+
+    def gauge(self, steps: np.ndarray | int) -> np.ndarray:
+        return np.exp(self.log_gauge[np.minimum(steps, len(self.log_gauge) - 1)], dtype=float)
+
+    def final_deviation(self, ends: np.ndarray) -> np.ndarray:
+        return ((ends - self.centre(self.chain.steps)) / self.gauge(-1)).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Bridge:
-    """`operator` is `None` where the known part is all there is."""
+    """`operator` is `None` where the known part is all there is, and `coverage` where any target
+    will do. A bridge to a far `target` is that of a `Steered` process, for which it is typical.
+    """
 
     process: Process
     domain: Domain
@@ -36,9 +54,26 @@ class Bridge:
     steps: int
     training_grid: Shape
     settings: Settings
+    seed: int
     law: LinearLaw
+    target: np.ndarray | None = None
     operator: Operator | None = None
+    balance: Float[np.ndarray, " steps"] | None = None
+    coverage: Coverage | None = None
     _grids: dict[Shape, OnGrid] = field(default_factory=dict, repr=False)
+
+    @property
+    def moments(self) -> Moment:
+        return Moment.table(self.law, self.balance)
+
+    def variant(self, **changes: object) -> Self:
+        """A copy with another process or law, for which the grids must be prepared anew."""
+        return replace(self, _grids={}, **changes)  # type: ignore[arg-type]
+
+    def refined(self, factor: int) -> Self:
+        """The same bridge on shorter steps; the operator is continuous in time."""
+        balance = None if self.balance is None else np.repeat(self.balance, factor)
+        return self.variant(law=self.law.refined(factor), balance=balance)
 
     def on(self, shape: Shape) -> OnGrid:
         if shape not in self._grids:
@@ -47,61 +82,47 @@ class Bridge:
                 self._grids[shape] = self._prepare(shape)
         return self._grids[shape]
 
+    def coarse(self, states: Float[np.ndarray, "n *grid d"]) -> Float[np.ndarray, "n *coarse d"]:
+        """States at the points of the training grid."""
+        domain, shape = self.domain, states.shape[1:-1]
+        moves = np.moveaxis(states - domain.interpolate(self.start, shape), 0, -2)
+        finest = tuple(min(4 * m, n) for m, n in zip(self.training_grid, shape, strict=True))
+        if self.process.smoothness_in_space() is not None and finest != shape:
+            # A flow has no finer detail than this, so what there is must be digitising noise.
+            flat = domain.resampling(shape, finest) @ moves.reshape(np.prod(shape), -1)
+            moves = flat.reshape(*finest, *moves.shape[-2:])
+        moves = np.moveaxis(domain.interpolate(moves, self.training_grid), -2, 0)
+        return domain.interpolate(self.start, self.training_grid) + moves
+
+    def covers(self, targets: Float[np.ndarray, "n *grid d"]) -> np.ndarray:
+        if self.coverage is None:
+            return np.ones(len(targets), bool)
+        ends = self.on(self.training_grid).final_deviation(self.coarse(targets))
+        return self.coverage.covers(ends)
+
     def _prepare(self, shape: Shape) -> OnGrid:
-        process, domain, law = self.process, self.domain, self.law
+        domain, law = self.domain, self.law
         grid, start = Grid.of(domain, shape), domain.interpolate(self.start, shape)
-        moved, near = process.recentred(start)
-        travel = noise_free_path(moved, near, grid, law.duration, law.steps)
+        process, near = self._process_on(grid, start).recentred(start)
+        travel = noise_free_path(process, near, grid, law.duration, law.steps)
         if not np.isfinite(travel).all():
             raise DivergenceError(
                 f"the drift explodes on a grid of {shape} points: fit again with more `steps`"
             )
-        levels = self.settings.levels
-        return OnGrid(
-            Chain.of(moved, grid, jax.device_put(near + travel), law, self.settings),
-            View.of(process, domain, self.start, law, shape, self.training_grid, levels),
-            start,
-            travel,
-        )
+        gauge = np.zeros((1, *start.shape), np.float32)
+        if law.gauged:
+            gauge = log_gauge(process, near + travel, grid, law.dt)
+        motion = jax.device_put(Motion(process, grid, near + travel, gauge, law.dt))  # type: ignore[arg-type]
+        landmarks = [self.start] if self.target is None else [self.start, self.target]
+        view = View.of(process, domain, landmarks, law, shape, self.training_grid, self.settings)
+        return OnGrid(Chain.of(motion, law, self.settings), view, start, travel, gauge)
 
-    def drift(self, t: Array, x: Array) -> Array:
-        """`G(t, x)` in continuous time, from the tables of the steps around `t`."""
-        _, view, start, travel = self.on(x.shape[:-1])
-        law, position = self.law, t / self.law.dt
-        # The size of G, in the caller's units, is kept out of float32's squares.
-        reach = law.spread.max(axis=0)
-        power = _between(ratio(law.power, reach**2), position - 0.5)
-        squares = np.vstack([np.zeros_like(reach), ratio(law.spread, reach) ** 2])
-        moment = Moment(
-            (ratio(1, _between(squares, position) ** 0.5, xp=jnp) * view.inverse_reach)[None],
-            _between(np.vstack([[0, 0], law.clocks**2]), position)[None] ** 0.5,
-        )
-        # Take the start off first, while `x` may still be a float64 array far from the origin.
-        z = (x - start) - _between(travel, 2 * position)
-        return _drift(
-            self.operator,
-            view,
-            moment,
-            jnp.maximum(power, 0) * reach.astype(np.float32),
-            z.astype(jnp.float32),
-            float(self.settings.known_part),
-        )
-
-
-def _between(table: Array | np.ndarray, row: Array) -> Array:
-    """Linear interpolation between rows, continued beyond the ends."""
-    table = jnp.asarray(table, jnp.float32)
-    low = jnp.clip(jnp.floor(row), 0, max(len(table) - 2, 0)).astype(jnp.int32)
-    return table[low] + (row - low).astype(table.dtype) * (after(table, low + 1) - table[low])
-
-
-@jax.jit
-def _drift(
-    operator: Operator | None, view: View, moment: Moment, power: Array, z: Array, known: float
-) -> Array:
-    flat = z.reshape(1, -1, z.shape[-1])
-    push = -known * flat * moment.inverse_spread[None]
-    if operator is not None:
-        push += view.push(operator, moment, flat)
-    size = power[None] * ratio(moment.inverse_spread, view.inverse_reach[None], xp=jnp)
-    return (size[None] * push).reshape(z.shape)
+    def _process_on(self, grid: Grid, start: np.ndarray) -> Process:
+        process = self.process
+        if not isinstance(process, Steered) or self.target is None:
+            return process
+        if process.control.shape[1:] == process.driver.dw_shape(grid, start.shape[-1]):
+            return process
+        # This grid has other noises than the training grid, so it needs a control of its own.
+        target = self.domain.interpolate(self.target, grid.shape)
+        return steer(process.free, process.driver, start, target, grid, self.law).process

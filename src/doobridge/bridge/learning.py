@@ -1,16 +1,27 @@
-"""From a process and a start to a learned bridge."""
+"""From a process and a start to a learned bridge, for typical targets or for a far one."""
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 
 from doobridge.bridge import pilot
+from doobridge.bridge.control import steer
+from doobridge.bridge.coverage import Coverage
 from doobridge.bridge.learned import Bridge
+from doobridge.bridge.sampling import free_states
 from doobridge.bridge.settings import Settings
 from doobridge.bridge.training import train
 from doobridge.bridge.training_grid import choose_training_grid
+from doobridge.bridge.view import View
 from doobridge.domains import Domain, Grid, Shape
+from doobridge.errors import InputError
 from doobridge.processes import Process
+from doobridge.processes.randomness import Stream, random_key
+
+_SURVEY_PATHS, _SURVEY_TIMES = 2048, 6
+# A target that the best control still misses by this many standard deviations is out of reach.
+_OUT_OF_REACH = 10
 
 
 def learn(
@@ -27,5 +38,50 @@ def learn(
     grid = training_grid or choose_training_grid(process, start, domain, duration)
     coarse_start = domain.interpolate(start, grid)
     law = pilot.measure(process, coarse_start, Grid.of(domain, grid), duration, steps)
-    bridge = Bridge(process, domain, start, steps, grid, settings, law)
-    return replace(bridge, operator=train(bridge, seed, progress))
+    bridge = Bridge(process, domain, start, steps, grid, settings, seed, law)
+    return _surveyed(replace(bridge, operator=train(bridge, None, progress)))
+
+
+def learn_far(typical: Bridge, target: np.ndarray, progress: bool) -> Bridge:
+    """Train around the path of least energy to a target that `typical` does not cover."""
+    process, grid = typical.process, Grid.of(typical.domain, typical.training_grid)
+    start, end = typical.on(grid.shape).start, typical.coarse(target[None])[0]
+    driver = process.on_fixed_basis(start, end, typical.law.spread[-1])
+    steered, momentum = steer(process, driver, start, end, grid, typical.law)
+    law = pilot.measure(steered, start, grid, typical.law.duration, typical.steps)
+    bridge = typical.variant(
+        process=steered, law=law, target=target, operator=None, balance=None, coverage=None
+    )
+    miss = bridge.on(grid.shape).final_deviation(end) * bridge.moments.inverse_spread[-1]
+    # A flow can take an outline anywhere, but for digitising noise, which travels on a line.
+    if process.smoothness_in_space() is None and not np.mean(miss**2) < _OUT_OF_REACH**2:
+        raise InputError(
+            "the process cannot reach the target: the nearest state that its noise leads to is "
+            f"{np.sqrt(np.mean(miss**2)):.3g} standard deviations away. If the target was measured "
+            "with error, give `noise`"
+        )
+    rows = (np.arange(law.steps) + 0.5) * len(momentum) / law.steps
+    return _surveyed(replace(bridge, operator=train(bridge, momentum[rows.astype(int)], progress)))
+
+
+def _surveyed(bridge: Bridge) -> Bridge:
+    """Simulate fresh paths, to record where they end and to balance the operator on them."""
+    if bridge.operator is None and bridge.target is None:
+        return bridge
+    law, frame = bridge.law, bridge.on(bridge.training_grid)
+    wanted = np.unique(np.ceil(np.linspace(0, bridge.steps, _SURVEY_TIMES + 1)[1:]).astype(int))
+    key = random_key(bridge.seed, Stream.SURVEY)
+    states = free_states(bridge, bridge.training_grid, _SURVEY_PATHS, wanted, key)
+    if bridge.settings.far_targets:
+        bridge = replace(bridge, coverage=Coverage.of(frame.final_deviation(states[:, -1])))
+    if not (bridge.process.is_steady_noise() and bridge.settings.known_part):
+        return bridge
+    # Under steady noise the learned part is uncorrelated with the deviation, by Stein's identity.
+    # What correlation training left is its error, and would bias the size of every bridge.
+    leaning = []
+    for step, deviations in zip(wanted - 1, (states - frame.start).swapaxes(0, 1), strict=True):
+        z = deviations.reshape(len(states), -1, states.shape[-1]).astype(np.float32)
+        moment = bridge.moments.at(step[None])
+        push = np.asarray(jax.jit(View.push)(frame.view, bridge.operator, moment, z))
+        leaning.append(np.mean(push * z) / law.spread[step].mean())
+    return replace(bridge, balance=np.interp(np.arange(law.steps), [0, *wanted - 1], [0, *leaning]))

@@ -34,6 +34,12 @@ class LinearLaw:
     rate: Table
     power: Table
     observed_spread: Table
+    gauged: bool = False
+
+    def refined(self, factor: int) -> "LinearLaw":
+        tables = self.rate, self.power, self.observed_spread
+        rate, power, spread = (np.repeat(table, factor, axis=0) for table in tables)
+        return LinearLaw(self.duration, rate, power, spread, self.gauged)
 
     @property
     def steps(self) -> int:

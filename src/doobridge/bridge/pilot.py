@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from doobridge.bridge.centre import after, noise_free_path
+from doobridge.bridge.centre import noise_free_path
+from doobridge.bridge.gauge import log_gauge, log_profile
 from doobridge.bridge.linear import LinearLaw, mean_decay, ratio
+from doobridge.bridge.motion import Motion
 from doobridge.domains import Grid
 from doobridge.errors import DivergenceError
 from doobridge.processes import Process
@@ -29,49 +31,60 @@ def measure(
         zeros = np.zeros((steps, start.shape[-1]))
         return LinearLaw(duration, zeros, np.full_like(zeros, process.known_variance()), zeros)
 
-    (process, start), substeps = process.recentred(start), 1
+    substeps = 1
     while substeps <= _MOST_SUBSTEPS:
-        centre = start + noise_free_path(process, start, grid, duration, steps * substeps)
-        dt, key = duration / (steps * substeps), random_key(0, Stream.PILOT)
-        tables = np.array(_pilot(process, centre, grid, dt, key, steps * substeps), float)
-        rate, power, spread, explicit = tables
-        if not np.isfinite(tables).all():
-            substeps *= 4
-            continue
-        excess = dt * max(np.abs(rate).max() / _LINEAR_STEP, explicit.mean() / _EXPLICIT_STEP)
+        law, excess = _attempt(*process.recentred(start), grid, duration, steps * substeps)
         if excess <= 1:
-            return LinearLaw(duration, rate, power, spread)
-        substeps *= min(math.ceil(excess), 8)
+            return law
+        substeps *= min(math.ceil(excess), 8) if math.isfinite(excess) else 4
     raise DivergenceError(
         f"the process explodes or is too stiff, even with each step cut into {_MOST_SUBSTEPS}. "
         "Raise `steps`, or check that the drift and noise are defined wherever the paths go."
     )
 
 
+def _attempt(
+    process: Process, start: np.ndarray, grid: Grid, duration: float, steps: int
+) -> tuple[LinearLaw, float]:
+    """The law, and how many times too long its steps are."""
+    centre, dt = start + noise_free_path(process, start, grid, duration, steps), duration / steps
+
+    def run(gauge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        motion = Motion(process, grid, jax.device_put(centre), jax.device_put(gauge), dt)
+        variance, tables = _pilot(motion, random_key(0, Stream.PILOT), steps)
+        return np.asarray(variance, float), np.array(tables, float)
+
+    variance, tables = run(np.zeros((steps + 1, *start.shape), np.float32))
+    gauged = False
+    if process.known_variance() is None and np.isfinite(tables).all():
+        gauge, profile = log_gauge(process, centre, grid, dt), log_profile(variance[None])[0]
+        # Use it only where the paths follow it: a drift may carry the noise elsewhere.
+        gauged = bool(gauge[-1].std() > 0.05 and np.std(profile - gauge[-1]) < 0.7 * profile.std())
+        tables = run(gauge)[1] if gauged else tables
+    rate, power, spread, explicit = tables
+    excess = dt * max(np.abs(rate).max() / _LINEAR_STEP, explicit.mean() / _EXPLICIT_STEP)
+    law = LinearLaw(duration, rate, power, spread, gauged)
+    return law, excess if np.isfinite(tables).all() else math.inf
+
+
 @partial(jax.jit, static_argnames="steps")
-def _pilot(
-    process: Process, centre: Array, grid: Grid, dt: Array, key: PRNGKeyArray, steps: int
-) -> tuple[Array, ...]:
+def _pilot(motion: Motion, key: PRNGKeyArray, steps: int) -> tuple[Array, tuple[Array, ...]]:
+    dt, known = motion.dt, motion.process.known_variance()
+
     def mean(values: Array) -> Array:
         return values.reshape(-1, values.shape[-1]).mean(axis=0)
 
     def each(factor: Array) -> Array:
-        return factor.reshape((1,) * centre[0].ndim + (-1,))
+        return factor.reshape((1,) * len(motion.shape) + (-1,))
 
     def step(z: Array, i: Array) -> tuple[Array, tuple[Array, ...]]:
-        t, middle = (i + 0.5) * dt, after(centre, 2 * i + 1)
-
         def noise(key: PRNGKeyArray) -> Array:
-            draw = jax.vmap(lambda z, key: process.random_noise(t, middle + z, grid, key))
-            return draw(z, jax.random.split(key, _PATHS)).astype(z.dtype)
+            draw = jax.vmap(lambda z, key: motion.noise(i, z, *motion.draw(key)))
+            return draw(z, jax.random.split(key, _PATHS))
 
-        def pull(z: Array) -> Array:
-            drift = jax.vmap(lambda z: process.drift(t, middle + z, grid))
-            return drift(z) - process.drift(t, middle, grid)[None]
-
+        pull = jax.vmap(partial(motion.pull, i))
         kick = noise(jax.random.fold_in(key, _PATHS + 1 + i))
         # The same probes at every step: their error then cancels in the known part.
-        known = process.known_variance()
         power = mean(noise(key) ** 2) if known is None else jnp.full(z.shape[-1], known, z.dtype)
         probe = z + kick * jnp.sqrt(dt / 2)
         probe_pull, size = pull(probe), mean(probe**2)
@@ -85,4 +98,5 @@ def _pilot(
         )
         return z, (rate, power, mean(z**2) ** 0.5, jnp.where(power > 0, explicit, 0))
 
-    return jax.lax.scan(step, jnp.zeros((_PATHS, *centre.shape[1:])), jnp.arange(steps))[1]
+    z, tables = jax.lax.scan(step, jnp.zeros((_PATHS, *motion.shape)), jnp.arange(steps))
+    return jnp.mean(z**2, axis=0), tables

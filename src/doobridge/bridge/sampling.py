@@ -1,5 +1,6 @@
-"""Bridges: start at the target, step back to the start, and flip time."""
+"""Paths of the chain: unconditioned ones, and bridges that step back from the target."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -7,68 +8,63 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from doobridge import outlines
 from doobridge.bridge.chain import Chain
-from doobridge.bridge.learned import Bridge
+from doobridge.bridge.learned import Bridge, OnGrid
 from doobridge.bridge.view import Moment, View
-from doobridge.domains import Circle
+from doobridge.domains import Shape
 from doobridge.operator import Operator
-from doobridge.processes import Paths
-from doobridge.processes.paths import collect, record, slots_of, steps_at
-from doobridge.processes.randomness import Stream, random_key
-
-# The size, in lengths of a flow, below which a loop cannot be the flow's own doing.
-_FINE_DETAIL = 0.25
+from doobridge.processes.paths import collect, record, slots_of
+from doobridge.processes.randomness import path_keys
 
 
-def sample_bridges(
+def bridge_states(
     bridge: Bridge,
     targets: Float[np.ndarray, "n *grid d"],
-    seed: int,
-    times: object,
-    progress: bool,
-) -> Paths:
-    """One path to each target."""
-    law = bridge.law
-    wanted = steps_at(times, law.duration, bridge.steps)
-    fine = wanted * (law.steps // bridge.steps)
-    kept, rows = np.unique(fine, return_inverse=True)
-    key = random_key(seed, Stream.BRIDGES)
-    chain, view, start, travel = bridge.on(targets.shape[1:-1])
-    moments = Moment.table(law)
-    slots = slots_of(kept, law.steps)[::-1]
+    wanted: np.ndarray,
+    key: PRNGKeyArray,
+    progress: bool = False,
+) -> Float[np.ndarray, "n times *grid d"]:
+    """One bridge to each target, after each of the `wanted` steps of the user's."""
+    frame = bridge.on(targets.shape[1:-1])
+    learned = frame.view, bridge.moments, bridge.operator
 
-    def run(paths: np.ndarray) -> Array:
-        ends = (targets[paths] - start - travel[-1]).astype(np.float32)
-        return _reverse(chain, view, moments, bridge.operator, ends, key, paths, slots, len(kept))
+    def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> Array:
+        ends = frame.final_deviation(targets[paths])
+        return _reverse(frame.chain, *learned, ends, key, paths, slots[::-1], kept)
 
-    reference = start + travel[np.minimum(2 * fine, len(travel) - 1)]
-    advice = "The target may be one that the process cannot reach, or the drift too stiff."
-    values = collect(run, len(targets), reference, rows, advice=advice, progress=progress)
+    values = states_of(bridge, frame, run, len(targets), wanted, progress)
     # The reverse path began at the target: return it with the digits that float32 dropped.
     values[:, wanted == bridge.steps] = targets[:, None]
-    untangled = _untangle(bridge, start, targets, values)
-    return Paths(np.linspace(0, law.duration, bridge.steps + 1)[wanted], values, untangled)
+    return values
 
 
-def _untangle(bridge: Bridge, start: np.ndarray, targets: np.ndarray, values: np.ndarray) -> int:
-    """Undo the loops that the straight line makes where an edge of the outline turns round.
+def free_states(
+    bridge: Bridge, grid: Shape, n: int, wanted: np.ndarray, key: PRNGKeyArray
+) -> Float[np.ndarray, "n times *grid d"]:
+    """Unconditioned paths of the chain that `bridge` reverses."""
+    frame = bridge.on(grid)
+    return states_of(bridge, frame, partial(_forward, frame.chain, key), n, wanted, False)
 
-    A flow never makes a loop. Detail far below its length, such as a tear in a wing, travels on a
-    straight line instead, which takes a reversed edge through a point.
-    """
-    length = bridge.process.smoothness_in_space()
-    if length is None or not isinstance(bridge.domain, Circle) or start.shape[1] != 2:
-        return 0
-    if len(start) < 3 or outlines.crosses_itself(start):
-        return 0
-    edges = np.roll(start, 1, axis=0) - start
-    return sum(
-        outlines.untangle(path[None], _FINE_DETAIL * length)
-        for path, target in zip(values, targets, strict=True)
-        if np.any(np.sum(edges * (np.roll(target, 1, axis=0) - target), axis=1) < 0)
-        and not outlines.crosses_itself(target)
-    )
+
+def states_of(
+    bridge: Bridge,
+    frame: OnGrid,
+    run: Callable[[np.ndarray, np.ndarray, int], Array],
+    n: int,
+    wanted: np.ndarray,
+    progress: bool,
+) -> np.ndarray:
+    """States in the caller's units, from `run(paths, slots, kept)`, which records deviations."""
+    steps = wanted * (bridge.law.steps // bridge.steps)
+    kept, rows = np.unique(steps, return_inverse=True)
+    slots = slots_of(kept, bridge.law.steps)
+    gauge = frame.gauge(np.append(kept, 0))[:, None] if bridge.law.gauged else 1
+
+    def moves(paths: np.ndarray) -> np.ndarray:
+        return np.asarray(run(paths, slots, len(kept))) * gauge
+
+    advice = "The target may be one that the process cannot reach, or the drift too stiff."
+    return collect(moves, n, frame.centre(steps), rows, advice=advice, progress=progress)
 
 
 @partial(jax.jit, static_argnames="kept")
@@ -83,17 +79,27 @@ def _reverse(
     slots: Array,
     kept: int,
 ) -> Array:
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, paths)
-    n, d = len(ends), ends.shape[-1]
+    keys = path_keys(key, paths)
 
     def step(z: Array, i: Array) -> Array:
         def one(z: Array, learned: Array, key: PRNGKeyArray) -> Array:
-            noise = chain.process.draw(jax.random.fold_in(key, i), chain.grid, d)
-            return chain.backward(i, z, learned, *noise)
+            return chain.backward(i, z, learned, *chain.motion.draw(jax.random.fold_in(key, i)))
 
-        learned = jnp.zeros_like(z)
-        if operator is not None:
-            learned = view.push(operator, moments.at(i[None]), z.reshape(n, -1, d))
+        learned = view.push(operator, moments.at(i[None]), z.reshape(len(z), -1, z.shape[-1]))
         return jax.vmap(one)(z, learned.reshape(z.shape), keys)
 
-    return record(step, ends, jnp.arange(len(slots) - 1)[::-1], slots, kept)
+    return record(step, ends, jnp.arange(chain.steps)[::-1], slots, kept)
+
+
+@partial(jax.jit, static_argnames="kept")
+def _forward(chain: Chain, key: PRNGKeyArray, paths: Array, slots: Array, kept: int) -> Array:
+    keys = path_keys(key, paths)
+
+    def step(z: Array, i: Array) -> Array:
+        def one(z: Array, key: PRNGKeyArray) -> Array:
+            return chain.forward(i, z, *chain.motion.draw(jax.random.fold_in(key, i)))
+
+        return jax.vmap(one)(z, keys)
+
+    first = jnp.zeros((len(paths), *chain.motion.shape), jnp.float32)
+    return record(step, first, jnp.arange(chain.steps), slots, kept)

@@ -15,6 +15,7 @@ class Settings:
     known_part: add the bridge of the nearest linear process to the operator's output.
     mirrored: train on one step of many mirrored pairs of paths, not on every step of whole paths.
     plain_steps: sample by plain reverse Euler steps, which miss the start by one step's noise.
+    far_targets: train anew for a target beyond the training paths, before sampling to it.
     width: the operator's channels.
     levels: how many times the operator halves the grid.
     iterations: the optimiser's steps; 0 leaves the operator untrained.
@@ -25,6 +26,7 @@ class Settings:
     known_part: bool = True
     mirrored: bool = True
     plain_steps: bool = False
+    far_targets: bool = True
     width: int = 24
     levels: int = 2
     iterations: int = 3000
@@ -34,13 +36,13 @@ class Settings:
     def __post_init__(self) -> None:
         for name, least in (("width", 1), ("levels", 0), ("iterations", 0), ("batch", 1)):
             object.__setattr__(self, name, arguments.whole(name, getattr(self, name), least))
-        for name in ("known_part", "mirrored", "plain_steps"):
+        for name in ("known_part", "mirrored", "plain_steps", "far_targets"):
             object.__setattr__(self, name, bool(getattr(self, name)))
         rate = arguments.positive("learning_rate", self.learning_rate)
         object.__setattr__(self, "learning_rate", rate)
 
 
 AS_PUBLISHED: Mapping[str, Any] = MappingProxyType(
-    {"known_part": False, "mirrored": False, "plain_steps": True, "batch": 16}
+    {"known_part": False, "mirrored": False, "plain_steps": True, "far_targets": False, "batch": 16}
 )
 """The paper as written: `fit(process, start, domain=domain, **AS_PUBLISHED)`."""

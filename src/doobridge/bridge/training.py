@@ -34,34 +34,35 @@ _OPTIMISER = optax.chain(
 )
 
 
-def train(bridge: Bridge, seed: int, progress: bool) -> Operator | None:
+def train(bridge: Bridge, momentum: np.ndarray | None, progress: bool) -> Operator | None:
     """Train in compiled rounds, while a second thread simulates the next round's examples."""
-    settings, law = bridge.settings, bridge.law
+    settings, law, seed = bridge.settings, bridge.law, bridge.seed
     if settings.iterations == 0 or law.steps == 1:
         return None
     chain, view, *_ = bridge.on(bridge.training_grid)
     rounds = math.ceil(settings.iterations / _ITERATIONS_IN_ROUND)
     length = math.ceil(settings.iterations / rounds)
-    source = whole_paths
     if settings.mirrored:
-        points = math.prod(bridge.training_grid)
-        source, chain = mirrored_pairs, replace(chain, process=chain.process.for_one_basis(points))
+        process = chain.motion.process.for_one_basis(math.prod(bridge.training_grid))
+        chain = replace(chain, motion=replace(chain.motion, process=process))
 
     def simulate(index: int) -> Examples:
         key = random_key(seed, Stream.EXAMPLES, index)
         random = generator(seed, Stream.BATCHES, index)
-        examples = source(chain, law, length * settings.batch, key, random)
+        if not settings.mirrored:
+            return whole_paths(chain, length * settings.batch, key)
+        examples = mirrored_pairs(chain, law, momentum, length * settings.batch, key, random)
         chosen = random.permutation(len(examples.step))[: length * settings.batch]
         return Examples(*(part[chosen] for part in examples))
 
     operator = view.new_operator(settings.width, generator(seed, Stream.WEIGHTS))
     state = _initial_state(operator)
     quadrature = bridge.domain.quadrature(bridge.training_grid).astype(np.float32)
-    fixed = jax.device_put((view, Moment.table(law), quadrature))
+    fixed = jax.device_put((view, bridge.moments, quadrature))
 
     def batches(examples: Examples) -> Examples:
-        step, deviation, label = (part.reshape(length, -1, *part.shape[2:]) for part in examples)
-        return Examples(step, deviation, label / scale)
+        examples = examples._replace(label=examples.label / scale)
+        return Examples(*(part.reshape(length, -1, *part.shape[2:]) for part in examples))
 
     with workers(1) as background:
         fresh = simulate(0)
@@ -70,7 +71,8 @@ def train(bridge: Bridge, seed: int, progress: bool) -> Operator | None:
             return None
         scale = np.maximum(scale, np.float32(_EXACT))
         rates = _learning_rates(settings.learning_rate, rounds * length).reshape(rounds, length)
-        for index in track(range(rounds), "training", rounds, progress):
+        task = "training" if bridge.target is None else "training for a far target"
+        for index in track(range(rounds), task, rounds, progress):
             coming = background.submit(simulate, index + 1)
             operator, state, losses = _round(operator, state, *fixed, batches(fresh), rates[index])
             _refuse_above(_DIVERGED, losses)
@@ -90,7 +92,9 @@ def _label_scale(pairs: Examples, spread: np.ndarray) -> Float[np.ndarray, " d"]
     """The size of what a mirrored pair does not cancel, which bounds what there is to learn."""
     unit = np.where(spread > 0, spread, 1)[pairs.step[:, 0], None]
     gap = np.square((pairs.deviation[:, 0] - pairs.deviation[:, 1]) / (2 * unit))
-    left = pairs.label.mean(axis=1) ** 2 + pairs.label.var(axis=1) * gap.mean(axis=2)[..., None]
+    share = (pairs.weight / pairs.weight.sum(axis=1, keepdims=True))[..., None, None]
+    left = np.sum(share * pairs.label, axis=1) ** 2
+    left += pairs.label.var(axis=1) * gap.mean(axis=2)[..., None]
     return np.sqrt(left.mean(axis=(0, 1))).astype(np.float32)
 
 
@@ -109,7 +113,8 @@ def _loss(
 ) -> Array:
     """The squared error less the labels' own square, which is noise that no operator changes."""
     push = view.push(operator, moments.at(batch.step), batch.deviation)
-    return jnp.mean(jnp.sum(quadrature[None, :, None] * push * (push - 2 * batch.label), axis=1))
+    weights = batch.weight[:, None, None] * quadrature[None, :, None]
+    return jnp.mean(jnp.sum(weights * push * (push - 2 * batch.label), axis=1))
 
 
 _initial_state = jax.jit(_OPTIMISER.init)

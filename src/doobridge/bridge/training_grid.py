@@ -21,6 +21,9 @@ def choose_training_grid(
     def capped(size: int) -> Shape:
         return tuple(min(size, given) for given in start.shape[:-1])
 
+    # Only a flow is sure to move some of its landmarks as it would with the others there.
+    if not domain.has_every_grid and process.smoothness_in_space() is None:
+        return start.shape[:-1]
     probe = capped(4 * _SIZES[-1])
     moved, near = process.recentred(domain.interpolate(start, probe))
     times = (np.arange(_DRAWS) + 0.5) / _DRAWS * duration
@@ -33,7 +36,7 @@ def choose_training_grid(
         lost = np.sum((noise - (synthesis @ (analysis @ noise)).real) ** 2, axis=(0, 1))
         return float(np.max(lost[total > 0] / total[total > 0], initial=0))
 
-    if unresolved(_SIZES[-1]) > 0.5:
+    if process.smoothness_in_space() is None and unresolved(_SIZES[-1]) > 0.5:
         return capped(_SIZES[0])  # nearly white: no grid resolves it, and every grid looks alike
     return capped(next((size for size in _SIZES if unresolved(size) < _UNRESOLVED), _SIZES[-1]))
 

@@ -1,5 +1,6 @@
 """How the operator sees a state on one grid: unit-free inputs in, a unit-free push out."""
 
+import math
 from typing import Self
 
 import equinox as eqx
@@ -8,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.bridge.linear import LinearLaw, ratio
+from doobridge.bridge.settings import Settings
 from doobridge.domains import Domain, Shape
 from doobridge.operator import Operator, Plan
 from doobridge.processes import Process
@@ -24,13 +26,15 @@ class Moment(eqx.Module):
 
     inverse_spread: Float[Array, "*rows d"]
     clocks: Float[Array, "*rows clocks"]
+    balance: Float[Array, "*rows"]
 
     @classmethod
-    def table(cls, law: LinearLaw) -> Self:
-        return cls(ratio(1, law.spread).astype(np.float32), law.clocks.astype(np.float32))  # type: ignore[arg-type]
+    def table(cls, law: LinearLaw, balance: np.ndarray | None) -> Self:
+        balance = np.zeros(law.steps) if balance is None else balance
+        return cls(*map(_single, (ratio(1, law.spread), law.clocks, balance)))
 
     def at(self, steps: Array) -> Self:
-        return type(self)(self.inverse_spread[steps], self.clocks[steps])
+        return type(self)(self.inverse_spread[steps], self.clocks[steps], self.balance[steps])
 
 
 class Smoothing(eqx.Module):
@@ -68,16 +72,18 @@ class View(eqx.Module):
         cls,
         process: Process,
         domain: Domain,
-        start: np.ndarray,
+        landmarks: list[np.ndarray],
         law: LinearLaw,
         grid: Shape,
         training_grid: Shape,
-        levels: int,
+        settings: Settings,
     ) -> Self:
-        def start_on(shape: Shape) -> np.ndarray:
-            return domain.interpolate(start, shape).reshape(-1, start.shape[-1])
+        """`landmarks` are the states that the operator always sees: the start, and a far target."""
 
-        coarse = start_on(training_grid)
+        def on(shape: Shape, state: np.ndarray) -> np.ndarray:
+            return domain.interpolate(state, shape).reshape(-1, state.shape[-1])
+
+        coarse = on(training_grid, landmarks[0])
         middle, reach = coarse.mean(axis=0), law.spread.max(axis=0)
         smoothing, length = None, process.smoothness_in_space()
         if length is not None:
@@ -85,23 +91,28 @@ class View(eqx.Module):
             same = grid == training_grid
             smoothing = Smoothing(
                 _single((coarse - middle) / width),
-                _single((start_on(grid) - middle) / width),
+                _single((on(grid, landmarks[0]) - middle) / width),
                 None if same else _single(domain.resampling(grid, training_grid)),
                 _single(1 / width),
             )
             grid = training_grid
-        # A nearly constant start must not have its rounding errors scaled up into features.
-        shape = ratio(start_on(grid) - middle, np.maximum(coarse.std(axis=0), 0.01 * reach))
-        scenery = np.hstack([np.ones((len(shape), 1)), domain.embedding(grid), shape])
-        plan = Plan.of(domain, grid, training_grid, levels)
+        features = [np.ones((math.prod(grid), 1)), domain.embedding(grid)]
+        for state in landmarks:
+            seen = on(training_grid, state)
+            # A nearly constant state must not have its rounding errors scaled up into features.
+            size = np.maximum(seen.std(axis=0), 0.01 * reach)
+            features.append(ratio(on(grid, state) - seen.mean(axis=0), size))
+        scenery, plan = np.hstack(features), Plan.of(domain, grid, training_grid, settings.levels)
         return cls(plan, _single(scenery), _single(ratio(1, reach)), smoothing)
 
     def new_operator(self, width: int, random: np.random.Generator) -> Operator:
         d = len(self.inverse_reach)
         return Operator(2 * d + self.scenery.shape[1], d, CLOCKS, width, self.plan, random)
 
-    def push(self, operator: Operator, moment: Moment, z: Batch) -> Batch:
+    def push(self, operator: Operator | None, moment: Moment, z: Batch) -> Batch:
         """The learned part of the drift, in units of the known part's typical size."""
+        if operator is None:
+            return jnp.zeros_like(z)
         seen = z if self.smoothing is None else self.smoothing.restrict(z)
         state = seen.transpose(1, 2, 0)
         inputs = [
@@ -111,7 +122,9 @@ class View(eqx.Module):
         ]
         push = operator(jnp.concatenate(inputs, axis=1), moment.clocks.T, self.plan)
         push = push.transpose(2, 0, 1)
-        return push if self.smoothing is None else self.smoothing(push, seen, z)
+        if self.smoothing is not None:
+            push = self.smoothing(push, seen, z)
+        return push - (moment.balance[:, None] * moment.inverse_spread)[:, None] * z
 
 
 def _single(values: np.ndarray) -> Array:

@@ -34,7 +34,7 @@ def _model(path: Path) -> list[str]:
     from doobridge.model.file import read
 
     description, arrays = read(path)
-    weights = sum(array.size for name, array in arrays.items() if name.startswith("operator/"))
+    weights = sum(array.size for name, array in arrays.items() if "/operator/" in name)
     *grid, d = arrays["start"].shape
     return [
         f"a doobridge model, format version {description['format_version']}; checksum verified",
@@ -43,6 +43,7 @@ def _model(path: Path) -> list[str]:
         f"start: {' × '.join(map(str, grid))} points in {d}-D",
         f"duration: {description['duration']:g}, in {description['steps']} steps",
         f"training grid: {' × '.join(map(str, description['training_grid']))} points",
+        f"trained for a far target: {'yes' if 'far/target' in arrays else 'no'}",
         f"operator: {weights:,} weights" if weights else "operator: none, the known part alone",
     ]
 

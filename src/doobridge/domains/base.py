@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from jaxtyping import Array, Complex, Float
+from jaxtyping import Array, Complex, Float, Int
 
 from doobridge import arguments
 from doobridge.errors import InputError
@@ -20,6 +20,12 @@ class Domain(ABC):
 
     axes: ClassVar[int]
     least_points: ClassVar[int]
+    # Whether a process on this domain is defined on grids other than the start's.
+    has_every_grid: ClassVar[bool] = True
+
+    def holding(self, start: np.ndarray) -> Self:
+        """This domain, for a problem with that start."""
+        return self
 
     def coordinates(self, grid: int | Sequence[int]) -> Float[np.ndarray, "*grid k"]:
         """The coordinates `s` of a grid of that shape."""
@@ -36,6 +42,10 @@ class Domain(ABC):
     @abstractmethod
     def quadrature(self, grid: Shape) -> Float[np.ndarray, " points"]:
         """Weights that add up to one."""
+
+    @abstractmethod
+    def neighbours(self, grid: Shape) -> Int[np.ndarray, "triples 3"]:
+        """Points between two neighbours, as flat indices: before, the point itself, after."""
 
     @abstractmethod
     def transform(
@@ -80,10 +90,20 @@ class Domain(ABC):
         self.check_shape(name, array.shape)
         return array
 
-    def check_shape(self, name: str, shape: Shape) -> None:
+    def states(self, name: str, value: Any, d: int) -> Float[np.ndarray, "n *grid d"]:
+        array = arguments.finite_array(name, value)
+        if array.ndim != self.axes + 2 or len(array) == 0:
+            raise InputError(f"{name} must have shape (n, *grid, d), not {array.shape}")
+        self.check_shape(f"each of {name}", array.shape[1:], d)
+        return array
+
+    def check_shape(self, name: str, shape: Shape, d: int | None = None) -> None:
+        """`d` is the start's number of values at each point."""
         if len(shape) != self.axes + 1 or shape[-1] == 0:
             hint = f"; for scalar values use {name}[..., None]" if len(shape) == self.axes else ""
             raise InputError(
                 f"{name} must have shape ({'points, ' * self.axes}d) on {self}, not {shape}{hint}"
             )
+        if d not in (None, shape[-1]):
+            raise InputError(f"{name} has {shape[-1]} values at each point, but the start has {d}")
         self.grid_shape(shape[:-1], f"the number of points in {name}")

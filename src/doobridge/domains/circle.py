@@ -29,6 +29,9 @@ class Circle(Domain):
     def quadrature(self, grid: Shape) -> np.ndarray:
         return np.full(grid, 1 / grid[0])
 
+    def neighbours(self, grid: Shape) -> np.ndarray:
+        return (np.arange(grid[0] if grid[0] > 2 else 0)[:, None] + [-1, 0, 1]) % grid[0]
+
     def transform(self, grid: Shape, band: Shape) -> tuple[np.ndarray, np.ndarray]:
         frequency = np.arange((band[0] + 1) // 2)
         waves = np.exp(2j * np.pi * self.locate(grid) * frequency)

@@ -42,6 +42,9 @@ class Interval(Domain):
         weights[[0, -1]] /= 2
         return weights
 
+    def neighbours(self, grid: Shape) -> np.ndarray:
+        return np.arange(grid[0] - 2)[:, None] + [0, 1, 2]
+
     def transform(self, grid: Shape, band: Shape) -> tuple[np.ndarray, np.ndarray]:
         frequency = np.arange(band[0] - 1)
         # Synthesis has the sines too, or the operator could not take a derivative.

@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from doobridge import arguments
 from doobridge.domains import Circle
 from doobridge.errors import InputError
+from doobridge.inference.estimation import family_of
+from doobridge.inference.gaussian_fit import GaussianFit
+from doobridge.outlines import radius
 from doobridge.processes import KunitaFlow
 
 # Averaging neighbours removes most digitising noise. What is left, however it is correlated, must
-# fit under a floor of white noise, or the length would shrink to follow it.
-_BLOCKS, _NOISE_FLOOR = 64, 0.02
-# In units of the start's radius. The prior decides only where the gap says nothing.
-_PRIOR_WIDTH = 0.3
-_LENGTHS, _USUAL_LENGTH, _LEAST_GAP = np.geomspace(0.15, 3, 80), 0.5, 1e-3
+# fit under a floor of white noise, a share of the gap, or the length would shrink to follow it.
+_BLOCKS, _NOISE_FLOOR = 64, 0.15
+# In units of the start's radius.
+_SHORTEST, _USUAL_LENGTH, _LONGEST, _LEAST_GAP = 0.15, 0.5, 3.0, 1e-3
+# One pair of shapes says little, so each log has a prior: this far around the gap and usual length.
+_PRIOR_WIDTHS = {"amplitude": 0.15, "length": 0.7}
+_PATHS = 2048
 
 
 @dataclass(frozen=True)
@@ -31,48 +35,39 @@ def choose_kunita(
 ) -> KunitaChoice:
     """The most probable amplitude and length for a unit duration, unless they are given.
 
-    The displacements of corresponding points are modelled as a Gaussian field of their midpoints,
-    with the flow's covariance, plus white noise.
+    This is the first stage of `estimate`, on one pair of corresponding outlines.
     """
     start, target = Circle().state("start", start), Circle().state("target", target)
     if start.shape != target.shape:
-        raise InputError(
-            f"start has shape {start.shape} and target {target.shape}: they must match"
-        )
-    size = np.sqrt(start.var(axis=0).sum())
+        raise InputError(f"start is {start.shape} and target {target.shape}: they must match")
     if not np.ptp(start, axis=0).any():
         raise InputError("all points of the start coincide")
-    gap, middle = (target - start) / size, ((start + target) / 2 - start.mean(axis=0)) / size
+    gap, size = target - start, radius(start)
     blocks = np.array_split(np.arange(len(gap)), min(_BLOCKS, len(gap)))
-    moves, places = (np.array([part[b].mean(axis=0) for b in blocks]) for part in (gap, middle))
+    moves, places = (np.array([part[b].mean(axis=0) for b in blocks]) for part in (gap, start))
+    typical = max(float(np.sqrt(np.mean(moves**2))), _LEAST_GAP * size)
 
-    typical = max(np.mean(moves**2), _LEAST_GAP**2)
-    signals = typical * np.geomspace(0.05, 100, 200)
-    if amplitude is not None:
-        signals = np.array([arguments.positive("amplitude", amplitude) / size]) ** 2
-    lengths = _LENGTHS if length is None else [arguments.positive("length", length) / size]
-    noises = typical * np.geomspace(_NOISE_FLOOR, 1, 20)
+    given = {"amplitude": amplitude, "length": length}
+    guess = KunitaFlow(
+        typical if amplitude is None else amplitude,
+        _USUAL_LENGTH * size if length is None else length,
+    )
+    fixed = [name for name, value in given.items() if value is not None]
+    family = family_of(guess, fixed, places, np.arange(len(places)), Circle(), 1.0, 100, typical)
+    limits = {"amplitude": (typical / 5, 10 * typical), "length": (_SHORTEST * size, _LONGEST * size)}
+    bounds = np.log([*(limits[name] for name in family.names), (_NOISE_FLOOR * typical, typical)])
+    theta = GaussianFit(family, moves.reshape(1, -1), _PATHS, seed=0).maximise(
+        np.append(family.first, bounds[-1, 0]),
+        bounds.T,
+        np.array([*(_PRIOR_WIDTHS[name] ** -2 for name in family.names), 0]),
+        tolerance=0.01,
+    )
+    flow = KunitaFlow(**{"amplitude": amplitude, "length": length} | family.parameters(theta))  # type: ignore[arg-type]
 
-    def kernel(points: np.ndarray, length: float) -> np.ndarray:
-        return np.exp(-np.sum((points[:, None] - places) ** 2, axis=2) / (2 * length**2))
+    def kernel(points: np.ndarray) -> np.ndarray:
+        return np.exp(-np.sum(((points[:, None] - places) / flow.length) ** 2, axis=2) / 2)
 
-    def best_at(length: float) -> tuple[float, float, float, float]:
-        spectrum, vectors = np.linalg.eigh(kernel(places, length))
-        variance = signals[:, None, None] * np.maximum(spectrum, 0) + noises[:, None]
-        squares = np.sum((vectors.T @ moves) ** 2, axis=1)
-        cost = np.sum(gap.shape[1] * np.log(variance) + squares / variance, axis=2)
-        cost += (np.log(signals / typical)[:, None] / _PRIOR_WIDTH) ** 2
-        signal, noise = np.unravel_index(cost.argmin(), cost.shape)
-        prior = (
-            np.log(length / _USUAL_LENGTH) ** 2
-            if moves.any()
-            else -cost.min() + abs(length - _USUAL_LENGTH)
-        )
-        return cost.min() + prior, length, float(signals[signal]), float(noises[noise])
-
-    _, best, signal, noise = min(map(best_at, lengths))
-    covariance = kernel(places, best) + noise / signal * np.eye(len(places))
-    residual = gap - kernel(middle, best) @ np.linalg.solve(covariance, moves)
+    covariance = kernel(places) + (np.exp(theta[-1]) / flow.amplitude) ** 2 * np.eye(len(places))
+    residual = gap - kernel(start) @ np.linalg.solve(covariance, moves)
     share = np.sum(residual**2) / np.sum(gap**2) if gap.any() else 0.0
-    process = KunitaFlow(amplitude or np.sqrt(signal) * size, length or best * size)
-    return KunitaChoice(process, float(min(share, 1)))
+    return KunitaChoice(flow, float(min(share, 1)))

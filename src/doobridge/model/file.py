@@ -13,33 +13,40 @@ import safetensors.numpy
 
 from doobridge import __version__, domains, processes
 from doobridge.bridge import Bridge, Settings
+from doobridge.bridge.coverage import Coverage
 from doobridge.bridge.linear import LinearLaw
 from doobridge.errors import InputError
 from doobridge.files import AnyPath, read_bytes, replacing
+from doobridge.processes.kernel_flow import KernelFlow
 from doobridge.processes.probe import probe
+from doobridge.processes.steered import Steered
 
 FORMAT_VERSION = 1
+_PARTS = ("typical", "far")
 _TABLES = ("rate", "power", "observed_spread")
 
 
-def save(bridge: Bridge, path: AnyPath) -> None:
+def save(bridges: list[Bridge], grid: domains.Shape, path: AnyPath) -> None:
+    typical = bridges[0]
     description = {
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
-        "process": describe(bridge.process, processes),
-        "domain": describe(bridge.domain, domains),
-        "duration": bridge.law.duration,
-        "steps": bridge.steps,
-        "training_grid": bridge.training_grid,
-        "settings": dataclasses.asdict(bridge.settings),
+        "process": describe(typical.process, processes),
+        "domain": describe(typical.domain, domains),
+        "duration": typical.law.duration,
+        "steps": typical.steps,
+        "training_grid": typical.training_grid,
+        "checking_grid": grid,
+        "seed": typical.seed,
+        "settings": dataclasses.asdict(typical.settings),
     }
     if description["domain"] is None:
-        raise InputError(f"only a model on a built-in domain can be saved, not on {bridge.domain}")
-    arrays = {"start": bridge.start} | {name: getattr(bridge.law, name) for name in _TABLES}
+        raise InputError(f"only a model on a built-in domain can be saved, not on {typical.domain}")
+    arrays = {"start": typical.start}
     if description["process"] is None:
-        arrays["probe"] = _probe(bridge)
-    for place, weights in jax.tree.leaves_with_path(bridge.operator):
-        arrays[_name(place)] = weights
+        arrays["probe"] = _probe(typical)
+    for part, bridge in zip(_PARTS, bridges, strict=False):
+        arrays |= {f"{part}/{name}": array for name, array in _arrays_of(bridge).items()}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     text = json.dumps(description)
     content = safetensors.numpy.save(arrays, {"doobridge": text, "sha256": _digest(text, arrays)})
@@ -64,7 +71,8 @@ def read(path: AnyPath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return description, arrays
 
 
-def load(path: AnyPath, process: processes.Process | None) -> Bridge:
+def load(path: AnyPath, process: processes.Process | None) -> tuple[list[Bridge], domains.Shape]:
+    """The bridges, and the grid on which to check them."""
     description, arrays = read(path)
     if description["process"] is not None:
         stored = _build(description["process"], processes)
@@ -73,25 +81,68 @@ def load(path: AnyPath, process: processes.Process | None) -> Bridge:
         process = stored
     elif not isinstance(process, processes.Process):
         raise InputError(f"{path} is a model of your own process: use db.load(path, process)")
-    bridge = Bridge(
+    parts = [
+        {name.removeprefix(f"{part}/"): a for name, a in arrays.items() if name.startswith(part)}
+        for part in _PARTS
+    ]
+    blank = Bridge(
         process,
-        _build(description["domain"], domains),
+        _build(description["domain"], domains).holding(arrays["start"]),
         arrays["start"],
         description["steps"],
         tuple(description["training_grid"]),
         Settings(**description["settings"]),
-        LinearLaw(description["duration"], *(arrays[name] for name in _TABLES)),
+        description["seed"],
+        _law(description["duration"], parts[0]),
     )
     if "probe" in arrays:
-        for then, now in zip(arrays["probe"], _probe(bridge), strict=True):
+        for then, now in zip(arrays["probe"], _probe(blank), strict=True):
             if not np.abs(now - then).max() <= 1e-2 * np.abs(then).max():
                 raise InputError(f"{path} was fitted to a process with another drift or noise")
+    return [_restore(blank, part) for part in parts if part], tuple(description["checking_grid"])
+
+
+def _arrays_of(bridge: Bridge) -> dict[str, Any]:
+    arrays = {name: getattr(bridge.law, name) for name in (*_TABLES, "gauged")}
+    arrays |= {"balance": bridge.balance, "target": bridge.target}
+    if bridge.coverage is not None:
+        arrays |= dataclasses.asdict(bridge.coverage)
+    if isinstance(process := bridge.process, Steered):
+        arrays["control"] = process.control
+        if isinstance(process.driver, KernelFlow):
+            arrays |= {"centres": process.driver.centres, "mixing": process.driver.mixing}
+    arrays |= {_name(place): w for place, w in jax.tree.leaves_with_path(bridge.operator)}
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _restore(blank: Bridge, arrays: dict[str, np.ndarray]) -> Bridge:
+    process: Any = blank.process
+    if "control" in arrays:
+        driver = process
+        if "centres" in arrays:
+            driver = KernelFlow(
+                process.amplitude, process.length, arrays["centres"], arrays["mixing"]
+            )
+        process = Steered(process, driver, jax.device_put(arrays["control"]), blank.law.duration)
+    covered = "quantiles" in arrays
+    bridge = blank.variant(
+        process=process,
+        law=_law(blank.law.duration, arrays),
+        target=arrays.get("target"),
+        balance=arrays.get("balance"),
+        coverage=Coverage(arrays["quantiles"], arrays["whitening"]) if covered else None,
+    )
     if not any(name.startswith("operator/") for name in arrays):
         return bridge
     view = bridge.on(bridge.training_grid).view
-    blank = view.new_operator(bridge.settings.width, np.random.default_rng(0))
-    operator = jax.tree.map_with_path(lambda place, _: jax.device_put(arrays[_name(place)]), blank)
+    shapes = view.new_operator(bridge.settings.width, np.random.default_rng(0))
+    operator = jax.tree.map_with_path(lambda place, _: jax.device_put(arrays[_name(place)]), shapes)
     return dataclasses.replace(bridge, operator=operator)
+
+
+def _law(duration: float, arrays: dict[str, np.ndarray]) -> LinearLaw:
+    rate, power, spread = (arrays[name] for name in _TABLES)
+    return LinearLaw(duration, rate, power, spread, bool(arrays["gauged"].item()))
 
 
 def describe(thing: Any, module: ModuleType) -> dict[str, Any] | None:
@@ -99,7 +150,7 @@ def describe(thing: Any, module: ModuleType) -> dict[str, Any] | None:
     kind = type(thing)
     if kind is processes.SDE or getattr(module, kind.__name__, None) is not kind:
         return None
-    fields = dataclasses.fields(thing)
+    fields = [field for field in dataclasses.fields(thing) if not field.name.startswith("_")]
     return {"kind": kind.__name__} | {field.name: getattr(thing, field.name) for field in fields}
 
 

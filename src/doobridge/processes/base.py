@@ -5,6 +5,7 @@ from abc import abstractmethod
 from typing import ClassVar, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -43,6 +44,17 @@ class Process(eqx.Module):
     def for_one_basis(self, points: int) -> Self:
         """This process, with a basis rich enough to move that many points along a whole path."""
         return self
+
+    def on_fixed_basis(self, start: np.ndarray, end: np.ndarray, spread: np.ndarray) -> "Process":
+        """This process with no random basis, for paths that stay near the way to `end`."""
+        return self
+
+    def covariance(self, t: Array, x: State, grid: Grid) -> Float[Array, "values values"]:
+        """`g g*` as a matrix. Only path weights need it, and only for small states."""
+        size = math.prod(shape := self.dw_shape(grid, x.shape[-1]))
+        columns = jax.vmap(lambda dw: self.noise(t, x, grid, dw.reshape(shape), jnp.zeros(0)))
+        root = columns(jnp.eye(size, dtype=jnp.float32)).reshape(size, -1)
+        return root.T @ root
 
     def known_variance(self) -> float | None:
         """The noise's pointwise variance per unit time, if it is a constant."""

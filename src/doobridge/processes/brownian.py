@@ -34,6 +34,10 @@ class AdditiveNoise(Process):
     def known_variance(self) -> float:
         return self.amplitude**2
 
+    def end_law(self, start: np.ndarray, duration: float) -> tuple[np.ndarray, float]:
+        """The Gaussian end: its mean less the start, and its covariance over the noise's."""
+        return np.zeros_like(start), duration
+
 
 class Brownian(AdditiveNoise):
     """`dX = amplitude dW`: each value has standard deviation `amplitude √t`.

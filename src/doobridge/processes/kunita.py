@@ -11,6 +11,7 @@ from jaxtyping import Array
 from doobridge import arguments
 from doobridge.domains import Grid, Shape
 from doobridge.processes.base import Process, State
+from doobridge.processes.kernel_flow import KernelFlow
 
 
 class KunitaFlow(Process):
@@ -52,6 +53,22 @@ class KunitaFlow(Process):
 
     def for_one_basis(self, points: int) -> Self:
         return type(self)(self.amplitude, self.length, waves=min(max(points, 64), 128))
+
+    def on_fixed_basis(self, start: np.ndarray, end: np.ndarray, spread: np.ndarray) -> KernelFlow:
+        random, d = np.random.default_rng(0), start.shape[-1]
+        start, gap = start.reshape(-1, d), (end - start).reshape(-1, d)
+        points = random.integers(len(start), size=4000)
+        # Paths bulge away from the straight lines, by the noise and by the flow's own curvature.
+        margin = 3 * spread + 0.2 * np.linalg.norm(gap[points], axis=1, keepdims=True)
+        offsets = random.normal(size=(len(points), d + 2))  # uniform in a ball, once cut to d
+        offsets = (offsets / np.linalg.norm(offsets, axis=1, keepdims=True))[:, :d]
+        region = start[points] + random.random((len(points), 1)) * gap[points] + margin * offsets
+        return KernelFlow.covering(self.amplitude, self.length, region)
+
+    def covariance(self, t: Array, x: State, grid: Grid) -> Array:
+        points = x.reshape(-1, x.shape[-1]) / self.length
+        kernel = jnp.exp(-jnp.sum((points[:, None] - points[None]) ** 2, axis=2) / 2)
+        return self.amplitude**2 * jnp.kron(kernel, jnp.eye(x.shape[-1]))
 
     def known_variance(self) -> float:
         return self.amplitude**2

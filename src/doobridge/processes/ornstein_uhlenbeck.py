@@ -27,5 +27,10 @@ class OrnsteinUhlenbeck(AdditiveNoise):
     def drift(self, t: Array, x: State, grid: Grid) -> State:
         return self.rate * (self.mean - x)
 
+    def end_law(self, start: np.ndarray, duration: float) -> tuple[np.ndarray, float]:
+        exponent = -self.rate * duration
+        memory = np.expm1(2 * exponent) / (2 * exponent) if exponent else 1
+        return (start - self.mean) * np.expm1(exponent), duration * memory
+
     def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
         return type(self)(self.rate, self.amplitude, self.length), start - self.mean

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from doobridge.progress import track
 
 # Grid points stepped together: enough to fill the vector units, few enough to stay in cache.
 _POINTS_IN_CHUNK = 8192
+
+Tree = TypeVar("Tree")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,19 +54,23 @@ def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times
 
 
 def record(
-    step: Callable[[Array, Array], Array], first: Array, order: Array, slots: Array, kept: int
-) -> Array:
+    step: Callable[[Tree, Array], Tree], first: Tree, order: Array, slots: Array, kept: int
+) -> Tree:
     """Apply `step(state, i)` for each `i` of `order`; visit `j` is kept in row `slots[j]`."""
 
-    def advance(carry: tuple[Array, Array], visit: tuple[Array, Array]) -> tuple[Any, None]:
+    def store(rows: Tree, slot: Array | int, state: Tree) -> Tree:
+        return jax.tree.map(lambda rows, part: rows.at[slot].set(part), rows, state)
+
+    def advance(carry: tuple[Tree, Tree], visit: tuple[Array, Array]) -> tuple[Any, None]:
         state, rows = carry
         state = step(state, visit[0])
-        return (state, rows.at[visit[1]].set(state)), None
+        return (state, store(rows, visit[1], state)), None
 
-    # One spare row takes the states that nobody asked for.
-    rows = jnp.zeros((kept + 1, *first.shape), first.dtype).at[slots[0]].set(first)
+    # A spare row takes the states that nobody asked for, and in the end the last one.
+    rows = jax.tree.map(lambda part: jnp.zeros((kept + 1, *part.shape), part.dtype), first)
+    rows = store(rows, slots[0], first)
     (last, rows), _ = jax.lax.scan(advance, (first, rows), (order, slots[1:]))
-    return rows.at[kept].set(last)
+    return store(rows, kept, last)
 
 
 def slots_of(kept: np.ndarray, steps: int) -> np.ndarray:
@@ -75,7 +81,7 @@ def slots_of(kept: np.ndarray, steps: int) -> np.ndarray:
 
 
 def collect(
-    run: Callable[[np.ndarray], Array],
+    run: Callable[[np.ndarray], Any],
     n: int,
     reference: Float[np.ndarray, "times *grid d"],
     rows: Int[np.ndarray, " times"],
@@ -85,7 +91,7 @@ def collect(
 ) -> Float[np.ndarray, "n times *grid d"]:
     """`reference` plus the deviations that `run` records for each chunk of path numbers."""
     points = math.prod(reference.shape[1:-1])
-    size = min(max(_POINTS_IN_CHUNK // points, 1), 2 ** math.ceil(math.log2(n)))
+    size = min(max(_POINTS_IN_CHUNK // points, 1), 512, 2 ** math.ceil(math.log2(n)))
     arguments.fits_in_memory(n, reference.nbytes)
     values = np.empty((n, *reference.shape))
 

@@ -19,6 +19,11 @@ class Stream(IntEnum):
     EXAMPLES = 3
     BATCHES = 4
     BRIDGES = 5
+    SURVEY = 6
+    CHECK = 7
+    POSTERIOR = 8
+    ESTIMATE = 9
+    RESAMPLING = 10
 
 
 def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:
@@ -30,6 +35,11 @@ def random_key(seed: int, stream: Stream, *index: int) -> PRNGKeyArray:
     words = generator(seed, stream, *index).integers(2**32, size=2, dtype=np.uint32)
     # Philox is several times faster on a CPU than JAX's default, Threefry.
     return jax.random.wrap_key_data(jax.device_put(words), impl="philox4x32")
+
+
+def path_keys(key: PRNGKeyArray, paths: Array) -> PRNGKeyArray:
+    """A key for each path number, so that a path does not depend on the chunk that it is in."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, paths)
 
 
 def normal(key: PRNGKeyArray, size: int) -> Float[Array, " size"]:

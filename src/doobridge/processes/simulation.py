@@ -14,7 +14,7 @@ from doobridge.errors import InputError
 from doobridge.processes.base import Process
 from doobridge.processes.paths import Paths, collect, record, slots_of, steps_at
 from doobridge.processes.probe import check_process
-from doobridge.processes.randomness import Stream, random_key
+from doobridge.processes.randomness import Stream, path_keys, random_key
 
 
 def simulate(
@@ -29,7 +29,7 @@ def simulate(
     times: Any = None,
 ) -> Paths:
     """`n` paths of `process` from `start`, a `(*grid, d)` array; `times` keeps only those."""
-    start, duration, steps = checked_problem(process, start, domain, duration, steps)
+    start, domain, duration, steps = checked_problem(process, start, domain, duration, steps)
     n = arguments.whole("n", n)
     wanted = steps_at(times, duration, steps)
     kept, rows = np.unique(wanted, return_inverse=True)
@@ -49,15 +49,15 @@ def simulate(
 
 def checked_problem(
     process: Process, start: Any, domain: Domain, duration: float, steps: int
-) -> tuple[np.ndarray, float, int]:
+) -> tuple[np.ndarray, Domain, float, int]:
     if not isinstance(process, Process):
         raise InputError(f"process must be one such as db.Brownian(0.1), not {process!r}")
     if not isinstance(domain, Domain):
         raise InputError(f"domain must be one such as db.Circle(), not {domain!r}")
     start, duration = domain.state("start", start), arguments.positive("duration", duration)
-    steps = arguments.whole("steps", steps)
+    domain, steps = domain.holding(start), arguments.whole("steps", steps)
     check_process(process, start, Grid.of(domain, start.shape[:-1]), duration)
-    return start, duration, steps
+    return start, domain, duration, steps
 
 
 @partial(jax.jit, static_argnames="kept")
@@ -76,7 +76,7 @@ def _euler(
         noise = process.random_noise(t, x, grid, jax.random.fold_in(key, i))
         return deviation + (process.drift(t, x, grid) * dt + noise * dt**0.5).astype(jnp.float32)
 
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, paths)
+    keys = path_keys(key, paths)
     return record(
         lambda deviations, i: jax.vmap(step, (0, 0, None))(deviations, keys, i),
         jnp.zeros((len(paths), *start.shape), jnp.float32),

@@ -1,0 +1,64 @@
+"""Which targets are like the ends of the paths that the operator was trained on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy import special
+
+from doobridge.bridge.linear import ratio
+
+_SCORES = np.linspace(-2.5, 2.5, 11)
+# The variance, in normal scores, of the digitising noise that does not make a target far.
+_RIDGE = 0.1
+# How far out a target may lie, as a multiple of the radius that holds 99.9% of the ends.
+_MARGIN = 1.25
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    """An ellipsoid in normal scores, so that it also fits skewed and bounded values."""
+
+    quantiles: Float[np.ndarray, "scores values"]
+    whitening: Float[np.ndarray, "values values"]
+
+    @classmethod
+    def of(cls, ends: Float[np.ndarray, "n points d"]) -> Self:
+        ends = ends.reshape(len(ends), -1)
+        quantiles = np.quantile(ends, special.ndtr(_SCORES), axis=0)
+        scores = _normal_scores(ends, quantiles)
+        spectrum, axes = np.linalg.eigh(scores.T @ scores / len(scores))
+        whitening = axes / np.sqrt(spectrum + _RIDGE)
+        radius = np.quantile(np.linalg.norm(scores @ whitening, axis=1), 0.999)
+        return cls(quantiles, whitening / (_MARGIN * radius))
+
+    def distance(self, ends: Float[np.ndarray, "n *grid d"]) -> Float[np.ndarray, " n"]:
+        """One on the edge of what is covered."""
+        scores = _normal_scores(ends.reshape(len(ends), -1), self.quantiles)
+        return np.linalg.norm(scores @ self.whitening, axis=1)
+
+    def covers(self, ends: Float[np.ndarray, "n *grid d"]) -> Bool[np.ndarray, " n"]:
+        return self.distance(ends) <= 1
+
+
+def _normal_scores(values: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """Piecewise linear between the quantiles. A value that never moves scores zero."""
+    piece = np.clip(sum(values > knot for knot in quantiles) - 1, 0, len(quantiles) - 2)
+    low, high = (np.take_along_axis(quantiles, piece + k, axis=0) for k in (0, 1))
+    share = np.clip(ratio(values - low, high - low), 0, 1)
+    inside = _SCORES[piece] + share * (_SCORES[1] - _SCORES[0])
+    tails = _tail(values, quantiles[[-5, -3, -1]]) - _tail(-values, -quantiles[[4, 2, 0]])
+    return (inside + tails) * (quantiles[-1] > quantiles[0])
+
+
+def _tail(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The score beyond the last of three quantiles that lie one score apart.
+
+    Their gaps keep shrinking or growing at one rate, so a value near a bound scores as far out.
+    """
+    inner, outer = np.diff(knots, axis=0)
+    beyond = ratio(np.maximum(values - knots[2], 0), outer)
+    growth = np.clip(ratio(outer, inner, otherwise=1.0), 0.4, 10)
+    reached = np.log(np.maximum(1 + beyond * (1 - 1 / growth), 1e-3))
+    return np.where(np.abs(growth - 1) < 0.1, beyond, ratio(reached, np.log(growth)))

@@ -1,0 +1,62 @@
+"""`G(t, x)` in continuous time, from the tables of the steps around `t`."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from doobridge.bridge.centre import row
+from doobridge.bridge.learned import Bridge
+from doobridge.bridge.linear import ratio
+from doobridge.bridge.view import Moment, View
+from doobridge.operator import Operator
+from doobridge.processes.steered import Steered
+
+
+def drift(bridges: list[Bridge], t: Array, x: Array) -> Array:
+    """The drift of the bridge whose training paths come nearest to `x`."""
+    if len(bridges) == 1:
+        return _of_one(bridges[0], t, x)[0]
+    drifts, distances = zip(*(_of_one(bridge, t, x) for bridge in bridges), strict=True)
+    return jnp.stack(drifts)[jnp.argmin(jnp.stack(distances))]
+
+
+def _of_one(bridge: Bridge, t: Array, x: Array) -> tuple[Array, Array]:
+    chain, view, start, travel, log_gauge = bridge.on(x.shape[:-1])
+    law, position = bridge.law, t / bridge.law.dt
+    # The size of G, in the caller's units, is kept out of float32's squares.
+    reach = law.spread.max(axis=0)
+    power = jnp.maximum(_between(ratio(law.power, reach**2), position - 0.5), 0)
+    squares = _between(np.vstack([np.zeros_like(reach), ratio(law.spread, reach) ** 2]), position)
+    moment = Moment(
+        (ratio(1, squares**0.5, xp=jnp) * view.inverse_reach)[None],
+        _between(np.vstack([[0, 0], law.clocks**2]), position)[None] ** 0.5,
+        _between(bridge.moments.balance, position - 1)[None],
+    )
+    gauge = jnp.exp(_between(log_gauge, position))
+    # Take the start off first, while `x` may still be a float64 array far from the origin.
+    moved = jnp.asarray(x - start, jnp.float32)
+    z = (moved - _between(travel, 2 * position)) / gauge
+    size = reach.astype(np.float32) * ratio(power, squares**0.5, xp=jnp)
+    value, distance = _scaled(bridge.operator, view, moment, size, z, bridge.settings.known_part)
+    value, motion = gauge * value, chain.motion
+    if isinstance(motion.process, Steered):
+        value -= motion.process.steering(t, motion.centre[0] + moved, motion.grid)
+    return value, distance
+
+
+def _between(table: Array | np.ndarray, position: Array) -> Array:
+    """Linear interpolation between rows, continued beyond the ends."""
+    table = jnp.asarray(table, jnp.float32)
+    low = jnp.clip(jnp.floor(position), 0, max(len(table) - 2, 0)).astype(jnp.int32)
+    return table[low] + (position - low).astype(table.dtype) * (row(table, low + 1) - table[low])
+
+
+@jax.jit
+def _scaled(
+    operator: Operator | None, view: View, moment: Moment, size: Array, z: Array, known: Array
+) -> tuple[Array, Array]:
+    flat = z.reshape(1, -1, z.shape[-1])
+    scores = flat * moment.inverse_spread[None]
+    push = view.push(operator, moment, flat) - known * scores
+    return (size[None, None] * push).reshape(z.shape), jnp.mean(scores**2)

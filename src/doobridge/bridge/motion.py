@@ -1,0 +1,69 @@
+"""A process as seen from its noise-free path."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from doobridge.bridge.centre import row
+from doobridge.domains import Grid
+from doobridge.processes import Process
+from doobridge.processes.base import State
+from doobridge.processes.steered import Steered
+
+
+class Motion(eqx.Module):
+    """The drift and noise of the deviation `z = (x - centre) / gauge`, halfway through step `i`."""
+
+    process: Process
+    grid: Grid
+    centre: Float[Array, "halves *grid d"]
+    log_gauge: Float[Array, "steps+1 *grid d"]
+    dt: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.centre.shape[1:]
+
+    def draw(self, key: Array) -> tuple[Array, Array]:
+        return self.process.draw(key, self.grid, self.shape[-1])
+
+    def pull(self, i: Array, z: State) -> State:
+        if not self.process.has_drift:
+            return jnp.zeros_like(z)
+        moved, still = (self.process.drift(*self._at(i, y)) for y in (z, jnp.zeros(self.shape)))
+        growth = (row(self.log_gauge, i + 1) - row(self.log_gauge, i)) / self.dt
+        return ((moved - still) / self._gauge(i) - growth * z).astype(z.dtype)
+
+    def noise(self, i: Array, z: State, dw: Array, basis: Array) -> State:
+        return (self.process.noise(*self._at(i, z), dw, basis) / self._gauge(i)).astype(z.dtype)
+
+    def covariance(self, i: Array, z: State) -> Float[Array, "values values"]:
+        gauge = self._gauge(i).ravel()
+        return self.process.covariance(*self._at(i, z)) / jnp.outer(gauge, gauge)
+
+    def steering(self, i: Array, z: State) -> State:
+        """The part of the drift that the user's process does not have."""
+        if not isinstance(self.process, Steered):
+            return jnp.zeros_like(z)
+        return self.process.steering(*self._at(i, z)) / self._gauge(i)
+
+    def log_weight(self, i: Array, z: State, dw: Array, basis: Array, momentum: State) -> Array:
+        """One step's part in the Girsanov weight of a steered path.
+
+        The weight's first order is `exp(-momentum · z)`, a function of the present state that does
+        not change the reverse drift. This is all the rest.
+        """
+        t, centre, grid = self._at(i, jnp.zeros(self.shape))
+        still, transpose = jax.vjp(lambda x: self.process.drift(t, x, grid), centre)
+        moved = self.process.drift(*self._at(i, z))
+        linear = jnp.vdot(transpose(momentum.astype(still.dtype))[0], self._gauge(i) * z)
+        noise = self.noise(i, z, dw, basis) - self.noise(i, jnp.zeros(self.shape, "f4"), dw, basis)
+        shaken = jnp.vdot(momentum, self._gauge(i) * noise) * self.dt**0.5
+        return ((jnp.vdot(momentum, moved - still) - linear) * self.dt + shaken).astype(z.dtype)
+
+    def _gauge(self, i: Array) -> State:
+        return jnp.exp((row(self.log_gauge, i) + row(self.log_gauge, i + 1)) / 2)
+
+    def _at(self, i: Array, z: State) -> tuple[Array, State, Grid]:
+        return (i + 0.5) * self.dt, row(self.centre, 2 * i + 1) + self._gauge(i) * z, self.grid

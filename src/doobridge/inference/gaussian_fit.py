@@ -1,0 +1,153 @@
+"""The Gaussian likelihood with a process's own mean and covariance at the end, and its maximum.
+
+Where the end is not Gaussian its score still has mean zero at the true parameters.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from doobridge.bridge.examples import enough_steps
+from doobridge.domains import Domain, Grid
+from doobridge.processes import Process, simulate
+from doobridge.processes.brownian import AdditiveNoise
+
+_DIFFERENCE, _LONGEST_STEP, _MOST_ITERATIONS = 0.04, 0.8, 40
+
+Moves = Float[np.ndarray, "shapes values"]
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """A process as a function of `theta`: the logs of its positive parameters, or signed ones over
+    their `units`. The ends are seen at the points `seen`, as moves from the start.
+    """
+
+    process: Process
+    names: tuple[str, ...]
+    units: tuple[float | None, ...]
+    start: np.ndarray
+    seen: np.ndarray
+    domain: Domain
+    duration: float
+    steps: int
+
+    @property
+    def first(self) -> np.ndarray:
+        values = (getattr(self.process, name) for name in self.names)
+        pairs = zip(values, self.units, strict=True)
+        return np.array([value / unit if unit else np.log(value) for value, unit in pairs])
+
+    def parameters(self, theta: np.ndarray) -> dict[str, float]:
+        triples = zip(self.names, theta, self.units, strict=False)
+        return {name: float(x * unit if unit else np.exp(x)) for name, x, unit in triples}
+
+    def at(self, theta: np.ndarray) -> Process:
+        process = copy.copy(self.process)
+        for name, value in self.parameters(theta).items():
+            object.__setattr__(process, name, value)
+        return process
+
+    def draw(self, theta: np.ndarray, n: int, seed: int, steps: int) -> Moves:
+        process, start, seen = self.at(theta), self.start, self.seen
+        if isinstance(process, AdditiveNoise):
+            mean, covariance = self.moments(theta, n, seed, steps)
+            random = np.random.default_rng(seed)
+            return random.multivariate_normal(mean, covariance, n, "ignore", method="eigh")
+        if process.smoothness_in_space() is not None:  # the other points do not matter to a flow
+            start, seen = start[seen], np.arange(len(seen))
+        where = {"duration": self.duration, "steps": steps, "times": [self.duration]}
+        ends = simulate(process, start, domain=self.domain, n=n, seed=seed, **where).values[:, 0]  # type: ignore[arg-type]
+        return (ends - start)[:, seen].reshape(n, -1)
+
+    def moments(self, theta: np.ndarray, n: int, seed: int, steps: int) -> tuple[np.ndarray, ...]:
+        process = self.at(theta)
+        if not isinstance(process, AdditiveNoise):
+            moves = self.draw(theta, n, seed, steps)
+            mean = moves.mean(axis=0) if process.has_drift else np.zeros(moves.shape[1])
+            return mean, (moves - mean).T @ (moves - mean) / n
+        grid = Grid.of(self.domain.holding(self.start), self.start.shape[:-1])
+        rate = process.covariance(jnp.zeros(()), jnp.zeros((len(self.start), 1)), grid)
+        move, memory = process.end_law(self.start[self.seen], self.duration)
+        covariance = memory * np.asarray(rate, float)[np.ix_(self.seen, self.seen)]
+        return move.ravel(), np.kron(covariance, np.eye(self.start.shape[-1]))
+
+    def steps_for(self, theta: np.ndarray) -> int:
+        return enough_steps(self.at(theta), self.duration, self.steps)
+
+
+class Score(NamedTuple):
+    """The derivatives of one shape's log likelihood in `theta`, then in the noise's variance."""
+
+    mean: np.ndarray
+    linear: Float[np.ndarray, "parameters values"]
+    quadratic: Float[np.ndarray, "parameters values values"]
+    constant: np.ndarray
+    information: np.ndarray
+
+    def __call__(self, moves: Moves) -> Float[np.ndarray, "shapes parameters"]:
+        moves = moves - self.mean
+        squares = np.sum(moves @ self.quadratic * moves, axis=2).T
+        return moves @ self.linear.T + (squares - self.constant) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianFit:
+    """`theta` has one more entry here: the log of the noise. Every simulation shares one seed."""
+
+    family: Family
+    moves: Moves
+    paths: int
+    seed: int
+
+    def log_likelihood(self, theta: np.ndarray) -> float:
+        mean, covariance = self._moments(theta, self.family.steps_for(theta))
+        root = np.linalg.cholesky(covariance)
+        white = np.linalg.solve(root, (self.moves - mean).T)
+        return float(-np.sum(white**2) / 2 - len(self.moves) * np.log(np.diag(root)).sum())
+
+    def score(self, theta: np.ndarray) -> Score:
+        steps = self.family.steps_for(theta)
+        mean, covariance = self._moments(theta, steps)
+        nearby = [self._moments(theta + _DIFFERENCE * e, steps) for e in np.eye(len(theta))[:-1]]
+        means = np.array([(m - mean) / _DIFFERENCE for m, _ in nearby] + [0 * mean])
+        slopes = np.array([(c - covariance) / _DIFFERENCE for _, c in nearby] + [np.eye(len(mean))])
+        precision = np.linalg.inv(covariance)
+        left = precision @ slopes
+        information = np.einsum("pij,qji->pq", left, left) / 2 + means @ precision @ means.T
+        return Score(
+            mean, means @ precision, left @ precision, np.trace(left, 0, 1, 2), information
+        )
+
+    def maximise(
+        self, theta: np.ndarray, bounds: np.ndarray, prior_precision: np.ndarray, tolerance: float
+    ) -> np.ndarray:
+        """Fisher's scoring, within `bounds`, under a Gaussian prior around the first `theta`."""
+        prior_mean, damping, previous = theta, 1.0, np.zeros_like(theta)
+        for _ in range(_MOST_ITERATIONS):
+            score = self.score(theta)
+            chain_rule = np.append(np.ones(len(theta) - 1), 2 * np.exp(2 * theta[-1]))
+            slope = score(self.moves).sum(axis=0) * chain_rule
+            slope -= prior_precision * (theta - prior_mean)
+            curvature = len(self.moves) * score.information * np.outer(chain_rule, chain_rule)
+            # The identity keeps a parameter that the data say nothing about where it is.
+            curvature += np.diag(prior_precision + 0.1)
+            free = np.where(slope > 0, theta < bounds[1], theta > bounds[0])
+            step = np.zeros_like(theta)
+            step[free] = np.linalg.solve(curvature[np.ix_(free, free)], slope[free])
+            damping = damping / 2 if step @ previous < 0 else min(1.3 * damping, 1)
+            previous = damping * np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+            theta = np.clip(theta + previous, *bounds)
+            if np.abs(previous).max() < tolerance:
+                break
+        return theta
+
+    def _moments(self, theta: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        mean, covariance = self.family.moments(theta, self.paths, self.seed, steps)
+        # The second term is the rounding error of a covariance that was computed in float32.
+        nugget = np.exp(2 * theta[-1]) + 1e-6 * np.trace(covariance)
+        return mean, covariance + nugget * np.eye(len(mean))

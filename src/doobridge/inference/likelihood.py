@@ -1,0 +1,86 @@
+"""The log density of a target, with its sampling error and the time step's error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from doobridge.bridge import Bridge
+from doobridge.errors import InputError
+from doobridge.inference.observation import Observation
+from doobridge.inference.posterior import log_evidence_weights
+from doobridge.inference.weights import LEAST_EFFECTIVE, effective_share, weighted_states
+from doobridge.processes.randomness import Stream, random_key
+
+_STEP_ERROR = 0.03
+# The noise that is assumed where there is no density and none is given, in deviations of the end.
+_ASSUMED_NOISE = 0.25
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """The result of `Model.log_likelihood`.
+
+    value: the log density, in the caller's units, extrapolated to a time step of zero.
+    standard_error: its Monte Carlo error.
+    ess: the effective sample size, as a share of the paths.
+    time_step_error: the size of that extrapolation, which is more than the error that it leaves.
+    kind: whether this is the density of the end state, or of the end seen with Gaussian `noise`.
+    """
+
+    value: float
+    standard_error: float
+    ess: float
+    time_step_error: float
+    kind: Literal["transition density", "observation noise"]
+    noise: float
+
+
+def transition_density(bridge: Bridge, target: np.ndarray, n: int, seed: int) -> Likelihood:
+    def log_weights(refinement: int) -> np.ndarray:
+        key = random_key(seed, Stream.BRIDGES, 0, refinement)
+        return weighted_states(bridge.refined(refinement), target, n, np.array([0]), key)[1]
+
+    value = _extrapolate(log_weights, (1, 4, 16), "Raise `n`, or give an observation `noise`")
+    return Likelihood(*value, kind="transition density", noise=0.0)
+
+
+def observation_density(bridge: Bridge, observation: Observation, n: int, seed: int) -> Likelihood:
+    if not observation.noise:
+        spread = np.sqrt(np.mean(bridge.law.spread[-1] ** 2))
+        observation = replace(observation, noise=float(_ASSUMED_NOISE * spread))
+    value = _extrapolate(
+        lambda refinement: log_evidence_weights(bridge, observation, n, seed, refinement),
+        (1, 3),
+        f"Raise `n`, raise `noise` from {observation.noise:.3g}, or observe fewer points",
+    )
+    return Likelihood(*value, kind="observation noise", noise=observation.noise)
+
+
+def _extrapolate(
+    log_weights: Callable[[int], np.ndarray], refinements: tuple[int, ...], advice: str
+) -> tuple[float, float, float, float]:
+    """Richardson's extrapolation of an error that is linear in the time step."""
+
+    def level(refinement: int) -> tuple[float, float, float]:
+        logs = log_weights(refinement)
+        ess = effective_share(logs)
+        if not ess * len(logs) >= min(LEAST_EFFECTIVE, len(logs) / 2):
+            raise InputError(
+                f"the weights leave only {ess * len(logs):.1f} effective paths of {len(logs)}, too "
+                f"few to estimate the likelihood. {advice}"
+            )
+        return special.logsumexp(logs) - np.log(len(logs)), max(1 / ess - 1, 0) / len(logs), ess
+
+    coarse, coarse_variance, _ = level(refinements[0])
+    gain = 1 / (refinements[1] / refinements[0] - 1)
+    for refinement in refinements[1:]:
+        fine, fine_variance, ess = level(refinement)
+        step = gain * (fine - coarse)
+        error = np.sqrt((1 + gain) ** 2 * fine_variance + gain**2 * coarse_variance)
+        if abs(step) < _STEP_ERROR + error:
+            break
+        coarse, coarse_variance = fine, fine_variance
+    return float(fine + step), float(error), ess, float(abs(step))

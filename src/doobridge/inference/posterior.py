@@ -1,0 +1,124 @@
+"""The posterior of the end state, and the evidence, given a noisy or partial observation.
+
+Both work on the path's noise, so every state is one that the process can reach. Markov chains
+correct the linearised posterior, and are not needed where that is exact.
+"""
+
+import numpy as np
+from jaxtyping import Float
+
+from doobridge.bridge import Bridge
+from doobridge.errors import DivergenceError
+from doobridge.inference.observation import Linearised, Observation
+from doobridge.processes.randomness import Stream, generator
+from doobridge.processes.threads import workers
+from doobridge.progress import track
+
+_FITS, _MOVES, _TEMPERATURES = 10, 40, 40
+_ACCEPTANCE = 0.3
+# A misfit that the linear model predicts this well, in units of the noise, is linear.
+_LINEAR = 0.01
+
+
+def posterior_ends(
+    bridge: Bridge, observation: Observation, n: int, seed: int, progress: bool
+) -> Float[np.ndarray, "n *grid d"]:
+    linear = Linearised(bridge, observation)
+
+    def run(index: int, size: int) -> np.ndarray:
+        chains = _Chains(linear, size, generator(seed, Stream.POSTERIOR, index))
+        if not chains.is_linear():
+            chains.fit()
+            for _ in range(_MOVES):
+                chains.move(1.0)
+        return linear.ends(chains.leads, chains.rests)
+
+    sizes = linear.chunks(n)
+    with workers(2) as pool:
+        parts = list(track(pool.map(run, range(len(sizes)), sizes), "ends", len(sizes), progress))
+    states = linear.centre + np.concatenate(parts)[:n].reshape(n, *linear.centre.shape)
+    if not np.isfinite(states).all():
+        raise DivergenceError("no end state that the process can reach explains the observation")
+    return states if observation.noise else np.where(observation.seen, observation.values, states)
+
+
+def log_evidence_weights(
+    bridge: Bridge, observation: Observation, n: int, seed: int, refinement: int
+) -> Float[np.ndarray, " n"]:
+    """Annealed importance sampling: the mean weight is the density of the observation."""
+    linear = Linearised(bridge, observation, refinement)
+
+    def run(index: int, size: int) -> np.ndarray:
+        chains = _Chains(linear, size, generator(seed, Stream.POSTERIOR, refinement, index))
+        if chains.is_linear():
+            return -chains.excess
+        log_weights, before = np.zeros(size), 0.0
+        for temperature in np.linspace(0, 1, _TEMPERATURES + 1)[1:] ** 2:
+            log_weights -= (temperature - before) * chains.excess
+            chains.move(before := temperature)
+        return log_weights
+
+    sizes = linear.chunks(n)
+    with workers(2) as pool:
+        parts = list(pool.map(run, range(len(sizes)), sizes))
+    return linear.log_evidence() + np.concatenate(parts)[:n]
+
+
+class _Chains:
+    """Independent Markov chains over the noise, which start in the linearised posterior."""
+
+    def __init__(self, linear: Linearised, size: int, random: np.random.Generator) -> None:
+        self.linear, self.random, self.size, self.angle = linear, random, size, 0.7
+        scatter, self.rests = self._fresh()
+        self.leads = linear.mean + scatter
+        self.excess = self._excess(self.leads, self.rests)
+
+    def is_linear(self) -> bool:
+        return bool(np.abs(self.excess).max() < _LINEAR * np.sqrt(len(self.linear.data)))
+
+    def fit(self) -> None:
+        """Restart each chain where its own prior draw best fits its own noisy copy of the data.
+
+        Precise data hold a chain nearly still, so it must start close to the posterior.
+        """
+        linear = self.linear
+        prior = self.random.standard_normal(self.leads.shape)
+        shake = self.random.standard_normal((self.size, len(linear.data)))
+        leads = trial = prior + linear.solve(linear.data + shake - linear.predict(prior))
+        cost, stride, step = np.full(self.size, np.inf), np.ones(self.size), np.zeros_like(leads)
+        for _ in range(_FITS):
+            misfit = linear.misfit(trial, self.rests) - shake
+            trial_cost = np.sum((trial - prior) ** 2, axis=1) + np.sum(misfit**2, axis=1)
+            better = trial_cost < cost
+            aim = prior + linear.solve(linear.predict(trial - prior) - misfit)
+            leads[better], cost[better] = trial[better], trial_cost[better]
+            step[better] = (aim - trial)[better]
+            stride = np.where(better, np.minimum(1.5 * stride, 1), stride / 3)
+            trial = leads + stride[:, None] * step
+        self.leads, self.excess = leads, self._excess(leads, self.rests)
+
+    def move(self, temperature: float) -> None:
+        """A Crank-Nicolson proposal, which the linearised posterior alone would always accept."""
+        keep, mix = float(np.cos(self.angle)), float(np.sin(self.angle))
+        scatter, fresh = self._fresh()
+        leads = self.linear.mean + keep * (self.leads - self.linear.mean) + mix * scatter
+        rests = keep * self.rests + mix * fresh
+        excess = self._excess(leads, rests)
+        with np.errstate(invalid="ignore"):
+            taken = temperature * (excess - self.excess) < self.random.exponential(size=self.size)
+        for mine, theirs in ((self.leads, leads), (self.rests, rests), (self.excess, excess)):
+            mine[taken] = theirs[taken]
+        self.angle = min(self.angle * np.exp(2 * (taken.mean() - _ACCEPTANCE)), np.pi / 2)
+
+    def _fresh(self) -> tuple[np.ndarray, np.ndarray]:
+        end_map, draw = self.linear.end_map, self.random.standard_normal
+        scatter = self.linear.scatter(draw((self.size, end_map.lead_size)))
+        return scatter, draw((self.size, *end_map.rest_shape), np.float32)
+
+    def _excess(self, leads: np.ndarray, rests: np.ndarray) -> np.ndarray:
+        """The negative log likelihood, less the linear model's."""
+        true, model = (
+            self.linear.misfit(leads, rests),
+            self.linear.predict(leads) - self.linear.data,
+        )
+        return np.nan_to_num(np.sum(true**2 - model**2, axis=1) / 2, nan=np.inf, posinf=np.inf)

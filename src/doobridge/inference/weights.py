@@ -1,0 +1,164 @@
+"""Importance weights: the forward steps' densities over the reverse steps'.
+
+Weighted bridges have the chain's exact law, whatever the operator's error, and the mean weight is
+the density of the target.
+"""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from doobridge import arguments
+from doobridge.bridge import Bridge
+from doobridge.bridge.chain import Chain
+from doobridge.bridge.linear import ratio
+from doobridge.bridge.sampling import states_of
+from doobridge.bridge.view import Moment, View
+from doobridge.errors import InputError
+from doobridge.operator import Operator
+from doobridge.processes import Paths
+from doobridge.processes.paths import record
+from doobridge.processes.randomness import Stream, generator, normal, path_keys
+
+MOST_VALUES = 512
+# The least eigenvalue of the noise's correlation matrix that float32 can still invert.
+_SINGULAR = 1e-4
+# With fewer effective paths than this, not even the standard error can be trusted.
+LEAST_EFFECTIVE = 20
+
+
+def effective_share(log_weights: np.ndarray) -> float:
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.mean() ** 2 / np.mean(weights**2))
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedPaths(Paths):
+    """Bridges with weights that remove the operator's error from any average over them."""
+
+    log_weights: Float[np.ndarray, " n"] = field(kw_only=True)
+
+    @property
+    def weights(self) -> Float[np.ndarray, " n"]:
+        """They add up to one."""
+        weights = np.exp(self.log_weights - self.log_weights.max())
+        return weights / weights.sum()
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size, as a share of the paths."""
+        return effective_share(self.log_weights)
+
+    def resample(self, n: int | None = None, seed: int = 0) -> Paths:
+        """`n` equally weighted paths, some repeated; by default, the effective number."""
+        effective = self.ess * len(self.values)
+        if effective < min(LEAST_EFFECTIVE, len(self.values) / 2):
+            raise InputError(
+                f"the weights leave only {effective:.1f} effective paths: sample more of them"
+            )
+        n = round(effective) if n is None else arguments.whole("n", n)
+        random = generator(seed, Stream.RESAMPLING)
+        marks = (np.arange(n) + random.random()) / n
+        chosen = np.searchsorted(np.cumsum(self.weights)[:-1], marks)
+        return Paths(self.times, self.values[random.permutation(chosen)])
+
+
+def has_density(bridge: Bridge, target: np.ndarray) -> bool:
+    """Whether the noise moves every value in its own way, at the start and at the target."""
+    if target.size > MOST_VALUES or not bridge.law.power.all():
+        return False
+    frame = bridge.on(target.shape[:-1])
+    ends = np.stack([np.zeros(target.shape, np.float32), frame.final_deviation(target)])
+    for matrix in np.asarray(_covariances(frame.chain, ends), float):
+        deviations = np.sqrt(np.diag(matrix))
+        correlation = ratio(matrix, np.outer(deviations, deviations))
+        if not np.isfinite(matrix).all() or np.linalg.eigvalsh(correlation)[0] < _SINGULAR:
+            return False
+    return True
+
+
+def weighted_states(
+    bridge: Bridge, target: np.ndarray, n: int, wanted: np.ndarray, key: PRNGKeyArray
+) -> tuple[np.ndarray, Float[np.ndarray, " n"]]:
+    """Bridges after the `wanted` steps, and log weights whose mean is the target's density."""
+    frame = bridge.on(target.shape[:-1])
+    end, log_weights = frame.final_deviation(target), np.empty(n)
+    learned = frame.view, bridge.moments, bridge.operator
+
+    def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> Array:
+        rows, log_weights[paths] = _weighted(frame.chain, *learned, end, key, paths, slots, kept)
+        return rows
+
+    values = states_of(bridge, frame, run, n, wanted, False)
+    values[:, wanted == bridge.steps] = target
+    return values, log_weights - np.log(frame.gauge(-1)).sum() - target.size * math.log(
+        math.tau
+    ) / 2
+
+
+def _root_and_inverse(covariance: Array) -> tuple[Array, Array]:
+    if len(covariance) == 1:
+        return covariance**0.5, covariance**-0.5
+
+    # One matrix at a time: jaxlib's batched LAPACK calls wait for XLA's own thread pool, and two of
+    # them at once can deadlock on two cores.
+    @jax.custom_batching.sequential_vmap
+    def factorise(covariance: Array) -> tuple[Array, Array]:
+        root = jnp.linalg.cholesky(covariance)
+        return root, solve_triangular(root, jnp.eye(len(root), dtype=root.dtype), lower=True)
+
+    return factorise(covariance)
+
+
+@jax.jit
+def _covariances(chain: Chain, ends: Array) -> Array:
+    return jax.vmap(chain.motion.covariance)(jnp.array([0, chain.steps - 1]), ends)
+
+
+@partial(jax.jit, static_argnames="kept")
+def _weighted(
+    chain: Chain,
+    view: View,
+    moments: Moment,
+    operator: Operator | None,
+    end: Array,
+    key: PRNGKeyArray,
+    paths: Array,
+    slots: Array,
+    kept: int,
+) -> tuple[Array, Array]:
+    motion, keys = chain.motion, path_keys(key, paths)
+
+    def one(i: Array, z: Array, learned: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+        row, is_free = chain.at(i), i > 0
+
+        def root(z: Array, gain: Array) -> tuple[Array, Array]:
+            factor, inverse = _root_and_inverse(motion.covariance(i, z).astype(z.dtype))
+            gain = jnp.broadcast_to(gain, z.shape).ravel()
+            return gain[:, None] * factor, inverse / gain[None]
+
+        # Gaussian steps, as the density needs, even where the process draws its own in other ways.
+        back, _ = root(z, jnp.where(is_free, row.reverse_noise_gain, 1))
+        white = normal(jax.random.fold_in(key, i), z.size)
+        before = is_free * (chain.backward_mean(i, z, learned) + (back @ white).reshape(z.shape))
+        mean = chain.forward_mean(i, before) - row.drift_gain * motion.steering(i, before)
+        forth, unforth = root(before, row.noise_gain)
+        needed = unforth @ (z - mean).ravel().astype(z.dtype)
+        volume = jnp.log(jnp.where(is_free, jnp.diag(back), 1) / jnp.diag(forth))
+        return before, jnp.sum(volume + (is_free * white**2 - needed**2) / 2)
+
+    def step(state: tuple[Array, Array], i: Array) -> tuple[Array, Array]:
+        z, log_weight = state
+        learned = view.push(operator, moments.at(i[None]), z.reshape(len(z), -1, z.shape[-1]))
+        z, change = jax.vmap(partial(one, i))(z, learned.reshape(z.shape), keys)
+        return z, log_weight + change
+
+    first = jnp.broadcast_to(end, (len(paths), *end.shape)), jnp.zeros(len(paths), jnp.float32)
+    rows, log_weights = record(step, first, jnp.arange(chain.steps)[::-1], slots[::-1], kept)
+    return rows, log_weights[-1]

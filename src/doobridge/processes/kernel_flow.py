@@ -1,0 +1,57 @@
+"""A Kunita flow on a fixed basis, for the jobs that must search over its noise."""
+
+from dataclasses import replace
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from doobridge.domains import Grid, Shape
+from doobridge.processes.base import Process, State
+
+_LOST_VARIANCE, _MOST_CENTRES = 1e-3, 800
+
+
+class KernelFlow(Process):
+    """The flow's velocity field in orthonormal sums of Gaussian bumps, which cover one region."""
+
+    amplitude: float
+    length: float
+    centres: Float[np.ndarray, "centres d"]
+    mixing: Float[np.ndarray, "centres centres"]
+
+    has_drift = False
+
+    @classmethod
+    def covering(cls, amplitude: float, length: float, region: Float[np.ndarray, "n d"]) -> Self:
+        """Add a bump where most variance is still missing, until little is: pivoted Cholesky."""
+        factor, missing = np.zeros((_MOST_CENTRES, len(region))), np.ones(len(region))
+        chosen: list[int] = []
+        while missing.max() > _LOST_VARIANCE and len(chosen) < _MOST_CENTRES:
+            pivot, rank = int(missing.argmax()), len(chosen)
+            bump = np.exp(-np.sum(((region - region[pivot]) / length) ** 2, axis=1) / 2)
+            factor[rank] = (bump - factor[:rank, pivot] @ factor[:rank]) / np.sqrt(missing[pivot])
+            missing -= factor[rank] ** 2
+            chosen.append(pivot)
+        return cls(amplitude, length, region[chosen], np.linalg.inv(factor[: len(chosen), chosen]))
+
+    def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
+        d = x.shape[-1]
+        points, centres = x.reshape(-1, d) / self.length, self.centres / self.length
+        bumps = jnp.exp(-sum((points[:, None, k] - centres[None, :, k]) ** 2 for k in range(d)) / 2)
+        weights = self.amplitude * (dw @ self.mixing.T)
+        return jnp.stack([(bumps * row[None]).sum(axis=1) for row in weights], -1).reshape(x.shape)
+
+    def dw_shape(self, grid: Grid, d: int) -> Shape:
+        return (d, len(self.centres))
+
+    def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
+        origin = start.reshape(-1, start.shape[-1]).mean(axis=0)
+        return replace(self, centres=self.centres - origin), start - origin
+
+    def known_variance(self) -> float:
+        return self.amplitude**2
+
+    def smoothness_in_space(self) -> float:
+        return self.length
