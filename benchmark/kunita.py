@@ -6,6 +6,7 @@ import doobridge as db
 from benchmark.drift import PAPER, ellipse
 from benchmark.table import heading, row
 from benchmark.timing import timed
+from doobridge.shapes.generated import butterfly
 
 STATISTICS = ("size", "pull", "stretch", "roughness")
 
@@ -38,12 +39,34 @@ def calibration_errors(model, start, n):
     return np.append(errors[:3], np.expm1(errors[3])), gaps.std(axis=0) / np.sqrt(n)
 
 
-def kunita(options):
+def star(points):
+    angle = 2 * np.pi * db.Circle().coordinates(points)
+    return (1 + 0.3 * np.cos(5 * angle)) * np.hstack([np.cos(angle), np.sin(angle)])
+
+
+def knot(points):
+    angle = 2 * np.pi * db.Circle().coordinates(points)
+    return np.hstack([np.cos(angle), np.sin(angle), 0.4 * np.sin(2 * angle)])
+
+
+# name: (shape, flow, training points)
+SHAPES = {
+    "ellipse": (ellipse, db.KunitaFlow(0.2, 0.4), 32),
+    "star": (star, db.KunitaFlow(0.15, 0.5), 48),
+    "butterfly": (butterfly, db.KunitaFlow(0.08, 0.25), 64),
+    "curve in 3-D": (knot, db.KunitaFlow(0.25, 0.7), 24),
+}
+
+
+def kunita(options, shapes=SHAPES):
     heading("Kunita calibration: error at half time", "shape", "method", *STATISTICS, "yardsticks")
-    start, flow = ellipse(128), db.KunitaFlow(0.2, 0.4)
-    methods = {"straight line": {"iterations": 0}, "paper as written": PAPER, "doobridge": {}}
-    for method, settings in methods.items():
-        model, cost = timed(db.fit, flow, start, domain=db.Circle(), points=32, **settings)
-        errors = zip(*calibration_errors(model, start, 8000), strict=True)
-        cells = [f"{error:+.1%} ± {sd:.1%}" for error, sd in errors]
-        row("ellipse, 32 → 128", method, *cells, f"{cost:.0f}")
+    for name, (shape, flow, points) in shapes.items():
+        start = shape(4 * points)
+        methods = {"straight line": {"iterations": 0}, "paper as written": PAPER, "doobridge": {}}
+        for method, settings in methods.items():
+            if settings is PAPER and (name != "ellipse" or options is None):
+                continue
+            model, cost = timed(db.fit, flow, start, domain=db.Circle(), points=points, **settings)
+            errors = zip(*calibration_errors(model, start, 8000), strict=True)
+            cells = [f"{error:+.1%} ± {sd:.1%}" for error, sd in errors]
+            row(f"{name}, {points} → {len(start)}", method, *cells, f"{cost:.0f}")

@@ -62,16 +62,18 @@ class Chain(eqx.Module):
     def at(self, i: Array) -> Coefficients:
         return jax.tree.map(lambda column: column[i], self.table)
 
-    def forward_mean(self, i: Array, z: State) -> State:
-        return self.at(i).decay * z + self.at(i).drift_gain * self._rest(i, z)
+    def advance(self, i: Array, z: State, pull: State, noise: State | float) -> State:
+        row = self.at(i)
+        return row.decay * z + row.drift_gain * (pull + row.rate * z) + row.noise_gain * noise
 
     def forward(self, i: Array, z: State, dw: Array, basis: Array) -> State:
-        return self.forward_mean(i, z) + self.at(i).noise_gain * self.motion.noise(i, z, dw, basis)
+        return self.advance(i, z, self.motion.pull(i, z), self.motion.noise(i, z, dw, basis))
 
     def backward_mean(self, i: Array, z: State, learned: State | float) -> State:
         """The reverse drift is `-f + G`. `G` already holds the divergence of the covariance."""
         row = self.at(i)
-        return row.contraction * z - row.drift_gain * self._rest(i, z) + row.push * learned
+        rest = self.motion.pull(i, z) + row.rate * z
+        return row.contraction * z - row.drift_gain * rest + row.push * learned
 
     def backward(self, i: Array, z: State, learned: State, dw: Array, basis: Array) -> State:
         row = self.at(i)
@@ -81,7 +83,3 @@ class Chain(eqx.Module):
     def label(self, i: Array, before: State, z: State) -> State:
         """The paper's `b` less the known part: the `learned` that would step back exactly."""
         return ratio(before - self.backward_mean(i, z, 0.0), self.at(i).push, xp=jnp)
-
-    def _rest(self, i: Array, z: State) -> State:
-        """The drift of the deviation, less its linear part."""
-        return self.motion.pull(i, z) + self.at(i).rate * z

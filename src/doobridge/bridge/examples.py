@@ -18,14 +18,12 @@ from doobridge.bridge.chain import Chain
 from doobridge.bridge.linear import LinearLaw, ratio
 from doobridge.processes import Process
 
-_PAIRS_IN_GROUP = 32
+_PAIRS_IN_GROUP = 64
 # Fresh paths are what training is short of, so steady noise reaches its last step in a few longer
 # ones, each of which strains space by no more than this.
 _STRAIN_IN_STEP, _MERGED_STEPS = 0.08, (8, 48)
 # Weights are clipped here, so that a few paths cannot take over a batch.
-import os
-
-_LOG_WEIGHT = float(os.environ.get("LW", 2.0))
+_LOG_WEIGHT = 2.0
 
 
 class Examples(NamedTuple):
@@ -118,8 +116,15 @@ def _pairs(
     key: PRNGKeyArray,
 ) -> tuple[Array, ...]:
     motion = chain.motion
-    forward = jax.vmap(chain.forward, (None, 0, 0, None))
-    weigh = jax.vmap(motion.log_weight, (None, 0, 0, None, None))
+
+    @partial(jax.vmap, in_axes=(None, 0, 0, None))
+    def forward(i: Array, z: Array, dw: Array, basis: Array) -> tuple[Array, Array]:
+        pull, noise = motion.pull(i, z), motion.noise(i, z, dw, basis)
+        log_weight = jnp.zeros((), jnp.float32)
+        if momentum is not None:
+            shake = noise - motion.noise(i, jnp.zeros(motion.shape, z.dtype), dw, basis)
+            log_weight = motion.log_weight(i, z, pull, shake, momentum[i])
+        return chain.advance(i, z, pull, noise), log_weight
 
     def pair(last: Array, count: Array, mirror: Array, key: PRNGKeyArray) -> tuple[Array, ...]:
         # Both paths keep one basis, or the earlier steps could not make up for the last.
@@ -131,9 +136,8 @@ def _pairs(
             fresh, _ = motion.draw(jax.random.fold_in(key, i + 2))
             dw = slope * owed + spread * fresh
             both = stretch * jnp.stack([dw, dw - 2 * normal * surprise])
-            if momentum is not None:
-                log_weight += weigh(i, z, both, basis, momentum[i])
-            return z, forward(i, z, both, basis), owed - normal * dw, log_weight
+            after, change = forward(i, z, both, basis)
+            return z, after, owed - normal * dw, log_weight + change
 
         zeros = jnp.zeros((2, *motion.shape), jnp.float32)
         first = zeros, zeros, surprise, jnp.zeros(2, jnp.float32)

@@ -48,19 +48,17 @@ class Motion(eqx.Module):
             return jnp.zeros_like(z)
         return self.process.steering(*self._at(i, z)) / self._gauge(i)
 
-    def log_weight(self, i: Array, z: State, dw: Array, basis: Array, momentum: State) -> Array:
+    def log_weight(self, i: Array, z: State, pull: State, shake: State, momentum: State) -> Array:
         """One step's part in the Girsanov weight of a steered path.
 
         The weight's first order is `exp(-momentum · z)`, a function of the present state that does
-        not change the reverse drift. This is all the rest.
+        not change the reverse drift. This is all the rest. `shake` is the step's noise at `z` less
+        that at the centre.
         """
-        t, centre, grid = self._at(i, jnp.zeros(self.shape))
-        still, transpose = jax.vjp(lambda x: self.process.drift(t, x, grid), centre)
-        moved = self.process.drift(*self._at(i, z))
-        linear = jnp.vdot(transpose(momentum.astype(still.dtype))[0], self._gauge(i) * z)
-        noise = self.noise(i, z, dw, basis) - self.noise(i, jnp.zeros(self.shape, "f4"), dw, basis)
-        shaken = jnp.vdot(momentum, self._gauge(i) * noise) * self.dt**0.5
-        return ((jnp.vdot(momentum, moved - still) - linear) * self.dt + shaken).astype(z.dtype)
+        momentum = (momentum * self._gauge(i)).astype(z.dtype)
+        (linear,) = jax.vjp(lambda z: self.pull(i, z), jnp.zeros(self.shape, z.dtype))[1](momentum)
+        curved = jnp.sum(momentum * pull - linear * z)
+        return (curved * self.dt + jnp.sum(momentum * shake) * self.dt**0.5).astype(z.dtype)
 
     def _gauge(self, i: Array) -> State:
         return jnp.exp((row(self.log_gauge, i) + row(self.log_gauge, i + 1)) / 2)

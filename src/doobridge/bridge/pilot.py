@@ -18,8 +18,9 @@ from doobridge.processes import Process
 from doobridge.processes.randomness import Stream, random_key
 
 _PATHS = 512
-# The most that a step may change a deviation, by the exact linear part and by the explicit rest.
-_LINEAR_STEP, _EXPLICIT_STEP = 1.0, 0.05
+# The most that a step may change a deviation: by a linear drift, which is stepped exactly, by the
+# linear part of any other drift, and by its explicit rest.
+_EXACT_STEP, _LINEAR_STEP, _EXPLICIT_STEP = 1.0, 0.05, 0.025
 _MOST_SUBSTEPS = 64
 
 
@@ -62,7 +63,10 @@ def _attempt(
         gauged = bool(gauge[-1].std() > 0.05 and np.std(profile - gauge[-1]) < 0.7 * profile.std())
         tables = run(gauge)[1] if gauged else tables
     rate, power, spread, explicit = tables
-    excess = dt * max(np.abs(rate).max() / _LINEAR_STEP, explicit.mean() / _EXPLICIT_STEP)
+    speed, curvature = np.abs(rate), explicit.mean(axis=0).max()
+    excess = dt * max(speed.max() / _EXACT_STEP, curvature / _EXPLICIT_STEP)
+    if curvature > 0.02 * speed.mean():
+        excess = max(excess, dt * speed.mean() / _LINEAR_STEP)
     law = LinearLaw(duration, rate, power, spread, gauged)
     return law, excess if np.isfinite(tables).all() else math.inf
 

@@ -1,9 +1,43 @@
-"""The command line: arguments in, files out."""
+"""The command line: arguments in, files out.
+
+JAX and Matplotlib load only once a command's arguments have passed their checks.
+"""
 
 import sys
+from typing import Annotated
 
-from doobridge.cli.commands import app
+import typer
+
+from doobridge import __version__
+from doobridge.cli.bridging import bridge, demo
+from doobridge.cli.estimating import estimate
+from doobridge.cli.models import check, fit, sample
+from doobridge.cli.report import info
 from doobridge.errors import DoobridgeError, InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (bridge, demo, fit, sample, check, estimate, info):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _doobridge(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Sample the random paths of a process between two shapes or functions."""
 
 
 def main(arguments: list[str] | None = None) -> None:

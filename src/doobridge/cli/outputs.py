@@ -2,21 +2,39 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import doobridge as db
-from doobridge import domains, plots, processes
+from doobridge import domains, processes
+from doobridge.cli.inputs import Specimen
 from doobridge.files import replacing
 from doobridge.model.file import describe
 
+Writers = dict[str, Callable[[Path], Any]]
 
-def settings_of(model: db.Model) -> dict[str, Any]:
+
+def write(folder: Path, files: Writers) -> None:
+    """No earlier file is replaced until all the new ones are written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as drafts:
+        for name, save in files.items():
+            save(drafts.enter_context(replacing(folder / name)))
+    print(*(folder / name for name in files), sep="\n")
+
+
+def of_paths(
+    model: db.Model, paths: db.Paths, start: str, target: Specimen, summary: dict[str, Any]
+) -> Writers:
+    from doobridge import plots
+
     process = describe(model.process, processes) or {}
-    return {
+    settings = {
         "doobridge": db.__version__,
         "process": process.pop("kind"),
         **process,
@@ -25,31 +43,20 @@ def settings_of(model: db.Model) -> dict[str, Any]:
         "steps": model.steps,
         "training_points": model.points,
         "training": dataclasses.asdict(model.settings),
+        "trained_for_far_target": model.far_target is not None,
+    }
+    seen = np.where(target.seen[:, None], target.points, np.nan)
+    return {
+        "paths.npz": partial(save_paths, paths),
+        "bridge.png": plots.overview(paths, model.domain, (start, target.label), seen).savefig,
+        "summary.json": partial(save_json, settings | summary),
     }
 
 
-def write_paths(paths: db.Paths, path: Path) -> None:
-    with replacing(path) as draft, draft.open("wb") as stream:
+def save_paths(paths: db.Paths, path: Path) -> None:
+    with path.open("wb") as stream:
         np.savez(stream, times=paths.times, values=paths.values)
 
 
-def write_result(
-    folder: Path,
-    model: db.Model,
-    paths: db.Paths,
-    names: tuple[str, str],
-    summary: dict[str, Any],
-    *,
-    with_model: bool,
-) -> None:
-    """No earlier file is replaced until all the new ones are written."""
-    with ExitStack() as drafts:
-
-        def draft(name: str) -> Path:
-            return drafts.enter_context(replacing(folder / name))
-
-        write_paths(paths, draft("paths.npz"))
-        if with_model:
-            model.save(draft("model.bridge"))
-        plots.overview(paths, model.domain, names).savefig(draft("bridge.png"))
-        draft("summary.json").write_text(json.dumps(settings_of(model) | summary, indent=2) + "\n")
+def save_json(data: dict[str, Any], path: Path) -> None:
+    path.write_text(json.dumps(data, indent=2) + "\n")

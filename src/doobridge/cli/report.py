@@ -1,18 +1,20 @@
-"""What `doobridge info` prints."""
+"""`info`: what a file holds."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from typer import Argument
 
 from doobridge.files import read_bytes
 from doobridge.shapes import radius, read_shapes
 
 
-def describe_file(path: Path) -> str:
+def info(path: Annotated[Path, Argument(help="A shape file or a model.")]) -> None:
+    """Describe a shape file, or verify and describe a model."""
     # A model starts with the eight-byte length of a JSON header.
     is_model = path.suffix.lower() == ".bridge" or read_bytes(path)[5:9] == b"\0\0\0{"
-    return "\n".join(_model(path) if is_model else _shapes(path))
+    print(*(_model(path) if is_model else _shapes(path)), sep="\n")
 
 
 def _shapes(path: Path) -> list[str]:

@@ -49,6 +49,13 @@ class Calibration:
     def passed(self) -> bool:
         return all(statistic.passed for statistic in self.statistics)
 
+    @property
+    def verdict(self) -> str:
+        return (
+            f"{'passed' if self.passed else 'FAILED'}: {self.n} paths on "
+            f"{' × '.join(map(str, self.points))} points at time {self.time:g}"
+        )
+
     def __getitem__(self, name: str) -> Statistic:
         return {statistic.name: statistic for statistic in self.statistics}[name]
 
@@ -62,11 +69,9 @@ class Calibration:
             f"   {'ok' if row.passed else 'FAILED'}"
             for row in self.statistics
         ]
-        verdict = (
-            f"{'passed' if self.passed else 'FAILED'}: {self.n} paths on "
-            f"{' × '.join(map(str, self.points))} points at time {self.time:g}"
+        return "\n".join(
+            [f"{'statistic':<12}{'error':>8}{'standard error':>16}", *rows, self.verdict]
         )
-        return "\n".join([f"{'statistic':<12}{'error':>8}{'standard error':>16}", *rows, verdict])
 
 
 def calibrate(

@@ -48,6 +48,15 @@ class Estimate:
     def values(self) -> dict[str, float]:
         return {name: getattr(self.process, name) for name in self.profiles} | {"noise": self.noise}
 
+    def as_dict(self) -> dict[str, Any]:
+        """For JSON, in which an interval with no end has `None` there."""
+        intervals = {
+            name: [end if np.isfinite(end) else None for end in ends]
+            for name, ends in self.intervals.items()
+        }
+        about = {"process": type(self.process).__name__, "shapes": self.shapes}
+        return about | self.values | {"level": self.level, "intervals": intervals}
+
     def __str__(self) -> str:
         rows = [
             f"{name:<12}{self.values[name]:>11.4g}   {low:.4g} to {high:.4g}"

@@ -54,7 +54,10 @@ def choose_kunita(
     )
     fixed = [name for name, value in given.items() if value is not None]
     family = family_of(guess, fixed, places, np.arange(len(places)), Circle(), 1.0, 100, typical)
-    limits = {"amplitude": (typical / 5, 10 * typical), "length": (_SHORTEST * size, _LONGEST * size)}
+    limits = {
+        "amplitude": (typical / 5, 10 * typical),
+        "length": (_SHORTEST * size, _LONGEST * size),
+    }
     bounds = np.log([*(limits[name] for name in family.names), (_NOISE_FLOOR * typical, typical)])
     theta = GaussianFit(family, moves.reshape(1, -1), _PATHS, seed=0).maximise(
         np.append(family.first, bounds[-1, 0]),

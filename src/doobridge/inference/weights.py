@@ -147,7 +147,7 @@ def _weighted(
         back, _ = root(z, jnp.where(is_free, row.reverse_noise_gain, 1))
         white = normal(jax.random.fold_in(key, i), z.size)
         before = is_free * (chain.backward_mean(i, z, learned) + (back @ white).reshape(z.shape))
-        mean = chain.forward_mean(i, before) - row.drift_gain * motion.steering(i, before)
+        mean = chain.advance(i, before, motion.pull(i, before) - motion.steering(i, before), 0.0)
         forth, unforth = root(before, row.noise_gain)
         needed = unforth @ (z - mean).ravel().astype(z.dtype)
         volume = jnp.log(jnp.where(is_free, jnp.diag(back), 1) / jnp.diag(forth))

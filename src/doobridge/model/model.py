@@ -68,6 +68,12 @@ class Model:
     def settings(self) -> Settings:
         return self._bridge.settings
 
+    @property
+    def far_target(self) -> np.ndarray | None:
+        """The target given to `fit`, if it lay so far out that it needed training of its own."""
+        target = self._router.fitted[-1].target
+        return None if target is None else target.copy()
+
     def sample(
         self,
         target: Any,

@@ -20,7 +20,7 @@ def save_animation(paths: Paths, domain: Domain, path: AnyPath) -> None:
     curves = canvas.curves(paths.values[:_PATHS])
     figure = Figure(figsize=(4.8, 4.4))
     axes = figure.subplots(gridspec_kw={"left": 0.02, "right": 0.98, "bottom": 0.02, "top": 0.92})
-    canvas.draw_ends(axes, paths.values[0], width=1.0)
+    canvas.draw_ends(axes, paths.values[0, [0, -1]], width=1.0)
     moving = LineCollection([], colors=SPREAD, linewidths=1.0, alpha=0.7, zorder=4)
     axes.add_collection(moving)
     axes.update_datalim(curves.reshape(-1, 2))

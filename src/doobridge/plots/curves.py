@@ -1,12 +1,14 @@
 """What the figures share: states as curves in a plane, and the colours of the two ends."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import Collection, LineCollection
 from matplotlib.lines import Line2D
 
-from doobridge.domains import Circle, Domain
+from doobridge.domains import Circle, Domain, Points
 
 TIME_COLOURS = "viridis"
 START, TARGET, SPREAD = "#440154", "#d55e00", "#2a788e"
@@ -23,7 +25,7 @@ class Canvas:
     def of(cls, domain: Domain, start: np.ndarray) -> "Canvas":
         if start.shape[-1] <= 2:
             return cls(domain, None if start.shape[-1] == 1 else np.eye(2))
-        return cls(domain, np.linalg.eigh(np.cov(start.T))[1][:, :-3:-1])
+        return cls(domain, np.linalg.eigh(np.cov(start.T, ddof=0))[1][:, :-3:-1])
 
     def curves(self, states: np.ndarray) -> np.ndarray:
         if self.plane is None:
@@ -33,11 +35,27 @@ class Canvas:
         closed = isinstance(self.domain, Circle)
         return np.concatenate([flat, flat[..., :1, :]], axis=-2) if closed else flat
 
-    def draw_ends(self, axes: Axes, path: np.ndarray, width: float) -> list[Line2D]:
-        start, target = self.curves(path[[0, -1]])
-        return axes.plot(*start.T, color=START, linewidth=width, zorder=3) + axes.plot(
-            *target.T, color=TARGET, linewidth=width, zorder=3
+    def draw_ends(self, axes: Axes, ends: np.ndarray, width: float) -> list[Line2D]:
+        start, target = self.curves(ends)
+        style: dict[str, Any] = {"linewidth": width, "zorder": 3}
+        if self.is_scattered:
+            style |= {"linestyle": "", "marker": "o", "markersize": 3 * width}
+        return axes.plot(*start.T, color=START, **style) + axes.plot(
+            *target.T, color=TARGET, **style
         )
+
+    def draw(self, axes: Axes, states: np.ndarray, width: float, **style: Any) -> Collection:
+        """`style` may hold `array`, a number to colour each state by."""
+        curves = self.curves(states)
+        if not self.is_scattered:
+            return axes.add_collection(LineCollection(list(curves), linewidths=width, **style))
+        if "array" in style:
+            style["c"] = np.repeat(style.pop("array"), curves.shape[1])
+        return axes.scatter(*curves.reshape(-1, 2).T, s=12 * width, linewidths=0, **style)
+
+    @property
+    def is_scattered(self) -> bool:
+        return isinstance(self.domain, Points)
 
     def dress(self, axes: Axes) -> None:
         axes.autoscale_view()

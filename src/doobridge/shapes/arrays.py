@@ -14,7 +14,7 @@ def read_npy(content: bytes) -> list[np.ndarray]:
         array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
     except (ValueError, SyntaxError, MemoryError, tokenize.TokenError) as error:
         raise InputError(f"not a whole .npy file of numbers ({error})") from None
-    if array.dtype.kind not in "iuf":
+    if array.dtype.kind not in "biuf":
         raise InputError(f"the array holds {array.dtype}, not real numbers")
     if not 1 <= array.ndim <= 3 or array.size == 0:
         raise InputError(

@@ -1,0 +1,63 @@
+"""Transition densities, against closed forms."""
+
+import numpy as np
+from scipy import special, stats
+
+import doobridge as db
+from benchmark.table import heading, row
+from benchmark.timing import timed
+
+THETA = 4.0
+
+
+def radial():
+    return db.SDE(lambda t, x, s: THETA / x - x, lambda t, x, s, dw: dw)
+
+
+def radial_log_density(start, end, t):
+    argument = start * end / np.sinh(t)
+    return (
+        THETA * np.log(end / start)
+        + np.log(start * end) / 2
+        - end**2
+        + (THETA + 0.5) * t
+        - np.log(np.sinh(t))
+        - (end**2 + start**2) / np.expm1(2 * t)
+        + np.log(special.ive(THETA - 0.5, argument))
+        + argument
+    )
+
+
+def cases():
+    """Name, process, start, target, duration and the exact log density."""
+    for start, end, t in ((3, 4, 8), (1.5, 2.5, 1), (1.5, 1, 1)):
+        name = f"radial OU, {start} → {end}, T = {t}"
+        yield name, radial(), [[start]], [[end]], t, radial_log_density(start, end, t)
+    exact = 2 * stats.norm(np.exp(-2), np.sqrt(-np.expm1(-4) / 4)).logpdf(1)
+    yield "OU, (1, 1) → (1, 1)", db.OrnsteinUhlenbeck(2, 1), [[1, 1]], [[1, 1]], 1, exact
+    growth = db.SDE(lambda t, x, s: 0.08 * x, lambda t, x, s, dw: 0.4 * x * dw)
+    for end in (1.5, 20):
+        yield (
+            f"geometric motion, 1 → {end}",
+            growth,
+            [[1]],
+            [[end]],
+            1,
+            stats.lognorm(0.4).logpdf(end),
+        )
+
+
+def likelihood(options):
+    heading(
+        "Transition densities",
+        *("case", "exact", "estimate", "standard error", "time step's error", "ESS", "yardsticks"),
+    )
+    for name, process, start, target, duration, exact in cases():
+
+        def run(process=process, start=start, target=target, duration=duration):
+            model = db.fit(process, start, domain=db.Points(), duration=duration, target=target)
+            return model.log_likelihood(target)
+
+        result, cost = timed(run)
+        numbers = exact, result.value, result.standard_error, result.time_step_error
+        row(name, *(f"{number:.3f}" for number in numbers), f"{result.ess:.1%}", f"{cost:.0f}")

@@ -1,0 +1,67 @@
+"""Parameters from simulated and from real outlines."""
+
+import numpy as np
+
+import doobridge as db
+from benchmark.butterflies import papilio
+from benchmark.drift import ellipse
+from benchmark.table import heading, row
+from benchmark.timing import timed
+
+TRUTH = {"amplitude": 0.1, "length": 0.4, "noise": 0.01}
+
+
+def noisy_outlines(seed, truth=TRUTH, shapes=60, points=128):
+    flow, start = db.KunitaFlow(truth["amplitude"], truth["length"]), ellipse(points)
+    ends = db.simulate(flow, start, domain=db.Circle(), n=shapes, seed=seed, times=[1]).values[:, 0]
+    return start, ends + truth["noise"] * np.random.default_rng(seed).normal(size=ends.shape)
+
+
+def parameters(options):
+    heading(
+        "Parameters from 60 noisy outlines", "truth", "amplitude", "length", "noise", "yardsticks"
+    )
+    for truth in (TRUTH, {"amplitude": 0.2, "length": 0.4, "noise": 0.02}):
+        guess = db.KunitaFlow(0.03, 1.2)
+        result, cost = timed(db.estimate, guess, *noisy_outlines(0, truth), domain=db.Circle())
+        row(", ".join(map(str, truth.values())), *_cells(result), f"{cost:.0f}")
+
+    heading(
+        f"Over {options.repeats} simulations",
+        "parameter",
+        "bias",
+        "RMS error",
+        "95% intervals cover",
+    )
+    results = [
+        db.estimate(db.KunitaFlow(0.15, 0.3), *noisy_outlines(seed), domain=db.Circle(), seed=seed)
+        for seed in range(1, options.repeats + 1)
+    ]
+    for name, true in TRUTH.items():
+        errors = np.array([result.values[name] / true - 1 for result in results])
+        covered = sum(r.intervals[name][0] <= true <= r.intervals[name][1] for r in results)
+        rms = np.sqrt(np.mean(errors**2))
+        row(name, f"{errors.mean():+.1%}", f"{rms:.1%}", f"{covered} of {len(results)}")
+
+
+def species(options):
+    if options.data is None:
+        print("\nThe species need --data.")
+        return
+    heading("Papilio, at unit radius", "species", "specimens", "amplitude", "length", "noise")
+    outlines, names = papilio(options.data)
+    outlines /= np.sqrt(outlines.var(axis=1).sum(axis=1))[:, None, None]
+    for name in np.unique(names):
+        members = outlines[names == name]
+        mean = members.mean(axis=0)
+        # Distances from the members' own mean are too short by this factor.
+        members = mean + (members - mean) / np.sqrt(1 - 1 / len(members))
+        result = db.estimate(db.KunitaFlow(0.05, 0.3), mean, members, domain=db.Circle())
+        row(f"*{name}*", len(members), *_cells(result))
+
+
+def _cells(result):
+    return [
+        f"{result.values[name]:.3g} ({low:.3g} to {high:.3g})"
+        for name, (low, high) in result.intervals.items()
+    ]
