@@ -40,6 +40,7 @@ def test_bridge_writes_a_result_that_sample_repeats(run, tmp_path):
     assert summary["length"] == db.load("a/b/model.bridge").process.length
     assert summary["chosen"] == ["amplitude", "length"]
     assert summary["share_without_crossings"] == 1
+    assert summary["check"]["passed"]
     assert Image.open("a/b/bridge.png").width >= 2000
     assert len(list((tmp_path / "a/b").iterdir())) == 4
 
@@ -55,6 +56,43 @@ def test_fit_and_sample_a_function(run):
     assert run("sample model.bridge g.npy --n 2")[0] == 0
     assert run("sample model.bridge g.npy --n 2 --out g.npz")[0] == 0
     np.testing.assert_allclose(np.load("g.npz")["values"][0, 0, :, 0], np.linspace(0, 1, 33))
+
+
+def test_a_damaged_target_is_completed(run, tmp_path):
+    np.save("damaged.npy", np.where(np.arange(40)[:, None] < 5, np.nan, TARGET))
+    assert run("bridge start.npy damaged.npy --observed present --n 8 --iterations 0")[0] == 0
+    ends = np.load("bridge/paths.npz")["values"][:, -1]
+    np.testing.assert_array_equal(ends[0, 5:], TARGET[5:])
+    assert np.abs(ends[:, :5].mean(axis=0) - TARGET[:5]).max() < 2
+
+    np.savetxt("mask.txt", np.arange(40) >= 5, "%d")
+    for out, mask in (("a.npz", "6-20,21-40"), ("b.npz", "mask.txt")):
+        command = f"sample bridge/model.bridge damaged.npy --observed {mask} --noise 1 --out {out}"
+        assert run(command)[0] == 0
+    noisy = np.load("a.npz")["values"]
+    np.testing.assert_array_equal(noisy, np.load("b.npz")["values"])
+    assert 0.1 < noisy[:, -1, 5:].std(axis=0).mean() < 1
+
+
+def test_check_reports_and_exits_with_its_verdict(run, tmp_path):
+    assert run("fit start.npy --process brownian --amplitude 5 --domain points")[0] == 0
+    assert run("sample model.bridge both.npy --to 2 --n 2")[0] == 0
+    assert run("check model.bridge --n 200 --out report")[0] == 0
+    assert json.loads((tmp_path / "report/check.json").read_text())["passed"]
+    assert Image.open("report/check.png").width > 1000
+    assert run("fit start.npy --amplitude 25 --length 40 --iterations 0")[0] == 0
+    code, output = run("check model.bridge --points 128")
+    assert code == 1
+    assert "FAILED" in output
+
+
+def test_estimate_reports_parameters(run, tmp_path):
+    paths = db.simulate(db.KunitaFlow(5, 50), START, domain=db.Circle(), n=30)
+    np.save("many.npy", paths.values[:, -1])
+    assert run("estimate start.npy many.npy --out found")[0] == 0
+    result = json.loads((tmp_path / "found/estimate.json").read_text())
+    assert result["length"] == pytest.approx(50, rel=0.1)
+    assert Image.open("found/estimate.png").width > 1000
 
 
 def test_demo_writes_an_animation(run):
@@ -79,6 +117,9 @@ def test_demo_writes_an_animation(run):
         ("bridge start.npy start.npy --out dot.npy", "not a folder"),
         ("fit start.npy --amplitude 1", "needs --length"),
         ("fit start.npy --amplitude 1 --length 1 --out start.npy", "one of the inputs"),
+        ("bridge start.npy start.npy --observed 30-50", "not a range within 1-40"),
+        ("estimate start.npy fewer.npy", "must correspond"),
+        ("estimate start.npy", "differ from the start"),
         ("sample start.npy start.npy", "not a doobridge model"),
     ],
 )

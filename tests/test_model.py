@@ -82,6 +82,19 @@ def test_a_model_of_an_sde_takes_its_process_again(geometric_model, tmp_path):
         db.load(path, db.Brownian(0.5))
 
 
+def test_landmarks_train_on_a_subset_and_survive_saving(tmp_path):
+    start = np.random.default_rng(0).normal(size=(30, 3))
+    flow = db.KunitaFlow(0.1, 1.0)
+    model = db.fit(flow, start, domain=db.Points(), points=12, steps=10, iterations=100)
+    model.save(tmp_path / "points.bridge")
+    paths = db.load(tmp_path / "points.bridge").sample(1.05 * start).values
+    np.testing.assert_array_equal(paths, model.sample(1.05 * start).values)
+    np.testing.assert_array_equal(model.domain.coordinates(30), start)
+    assert model.check(500).passed
+    with pytest.raises(db.InputError, match="start's 30 points"):
+        model.sample(start[:12])
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

@@ -14,6 +14,10 @@ _SCORES = np.linspace(-2.5, 2.5, 11)
 _RIDGE = 0.1
 # How far out a target may lie, as a multiple of the radius that holds 99.9% of the ends.
 _MARGIN = 1.25
+PATHS = 8192
+# The sampling error, for that many paths, of the ratio of two gaps between quantiles. Chance alone
+# must not put a bound where typical targets lie.
+_GROWTH_ERROR = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +43,9 @@ class Coverage:
         return np.linalg.norm(scores @ self.whitening, axis=1)
 
     def covers(self, ends: Float[np.ndarray, "n *grid d"]) -> Bool[np.ndarray, " n"]:
-        return self.distance(ends) <= 1
+        distance = self.distance(ends)
+        # Thousands of typical ends hold a straggler or two, which must not set off a training.
+        return distance <= (1.5 if np.mean(distance > 1) < 0.002 else 1)
 
 
 def _normal_scores(values: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
@@ -59,6 +65,8 @@ def _tail(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """
     inner, outer = np.diff(knots, axis=0)
     beyond = ratio(np.maximum(values - knots[2], 0), outer)
-    growth = np.clip(ratio(outer, inner, otherwise=1.0), 0.4, 10)
+    growth = np.clip(ratio(outer, inner, otherwise=1.0) + _GROWTH_ERROR, 0.5, 10)
     reached = np.log(np.maximum(1 + beyond * (1 - 1 / growth), 1e-3))
-    return np.where(np.abs(growth - 1) < 0.1, beyond, ratio(reached, np.log(growth)))
+    return np.where(
+        np.abs(growth - 1.05) < 4 * _GROWTH_ERROR, beyond, ratio(reached, np.log(growth))
+    )

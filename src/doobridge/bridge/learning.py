@@ -7,7 +7,7 @@ import numpy as np
 
 from doobridge.bridge import pilot
 from doobridge.bridge.control import steer
-from doobridge.bridge.coverage import Coverage
+from doobridge.bridge.coverage import PATHS, Coverage
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.sampling import free_states
 from doobridge.bridge.settings import Settings
@@ -19,7 +19,7 @@ from doobridge.errors import InputError
 from doobridge.processes import Process
 from doobridge.processes.randomness import Stream, random_key
 
-_SURVEY_PATHS, _SURVEY_TIMES = 2048, 6
+_BALANCE_PATHS, _BALANCE_TIMES = 2048, 6
 # A target that the best control still misses by this many standard deviations is out of reach.
 _OUT_OF_REACH = 10
 
@@ -69,16 +69,16 @@ def _surveyed(bridge: Bridge) -> Bridge:
     if bridge.operator is None and bridge.target is None:
         return bridge
     law, frame = bridge.law, bridge.on(bridge.training_grid)
-    wanted = np.unique(np.ceil(np.linspace(0, bridge.steps, _SURVEY_TIMES + 1)[1:]).astype(int))
+    wanted = np.unique(np.ceil(np.linspace(0, bridge.steps, _BALANCE_TIMES + 1)[1:]).astype(int))
     key = random_key(bridge.seed, Stream.SURVEY)
-    states = free_states(bridge, bridge.training_grid, _SURVEY_PATHS, wanted, key)
+    states = free_states(bridge, bridge.training_grid, PATHS, wanted, key)
     if bridge.settings.far_targets:
         bridge = replace(bridge, coverage=Coverage.of(frame.final_deviation(states[:, -1])))
     if not (bridge.process.is_steady_noise() and bridge.settings.known_part):
         return bridge
     # Under steady noise the learned part is uncorrelated with the deviation, by Stein's identity.
     # What correlation training left is its error, and would bias the size of every bridge.
-    leaning = []
+    leaning, states = [], states[:_BALANCE_PATHS]
     for step, deviations in zip(wanted - 1, (states - frame.start).swapaxes(0, 1), strict=True):
         z = deviations.reshape(len(states), -1, states.shape[-1]).astype(np.float32)
         moment = bridge.moments.at(step[None])

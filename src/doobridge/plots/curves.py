@@ -51,7 +51,8 @@ class Canvas:
             return axes.add_collection(LineCollection(list(curves), linewidths=width, **style))
         if "array" in style:
             style["c"] = np.repeat(style.pop("array"), curves.shape[1])
-        return axes.scatter(*curves.reshape(-1, 2).T, s=12 * width, linewidths=0, **style)
+        x, y = curves.reshape(-1, 2).T
+        return axes.scatter(x, y, s=12 * width, linewidths=0, **style)
 
     @property
     def is_scattered(self) -> bool:

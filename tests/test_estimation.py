@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import doobridge as db
+from benchmark.parameters import TRUTH, noisy_outlines
+
+
+class Growth(db.Process):
+    """A user's own process with a parameter."""
+
+    volatility: float
+
+    def noise(self, t, x, grid, dw, basis):
+        return self.volatility * x * dw
+
+    def dw_shape(self, grid, d):
+        return (1, 1)
+
+
+def test_a_kunita_flow_is_found_from_a_far_guess():
+    start, shapes = noisy_outlines(seed=0)
+    result = db.estimate(db.KunitaFlow(500, 5000), 1e3 * start, 1e3 * shapes, domain=db.Circle())
+    for name, true in TRUTH.items():
+        low, high = result.intervals[name]
+        assert result.values[name] == pytest.approx(1e3 * true, rel=0.1)
+        assert abs(result.values[name] - 1e3 * true) < high - low < 0.2 * 1e3 * true
+    values, logs = result.profiles["length"]
+    assert values[logs.argmax()] == pytest.approx(result.process.length, rel=0.03)
+
+
+def test_intervals_cover_at_their_stated_rate():
+    truth, start = db.OrnsteinUhlenbeck(1.2, 0.5, 0.15, mean=2.0), np.linspace(0, 5, 10)[:, None]
+    repeats, covered = 40, []
+    for seed in range(repeats):
+        ends = db.simulate(truth, start, domain=db.Circle(), n=40, steps=400, seed=seed, times=[1])
+        shapes = ends.values[:, 0] + 0.05 * np.random.default_rng(seed).normal(size=(40, 10, 1))
+        guess = db.OrnsteinUhlenbeck(0.5, 1.0, 0.15)
+        result = db.estimate(guess, start, shapes, domain=db.Circle(), fixed=["length"], level=0.7)
+        true = {"amplitude": 0.5, "rate": 1.2, "mean": 2.0, "noise": 0.05}
+        covered.append([low < true[name] < high for name, (low, high) in result.intervals.items()])
+    low, high = stats.binom.interval(0.999, repeats, 0.7)
+    assert np.all((low <= np.sum(covered, axis=0)) & (np.sum(covered, axis=0) <= high))
+
+
+def test_a_process_of_the_users_own():
+    start = np.linspace(1, 2, 5)[:, None]
+    shapes = db.simulate(Growth(0.3), start, domain=db.Circle(), n=400).values[:, -1]
+    result = db.estimate(Growth(0.1), start, shapes, domain=db.Circle())
+    assert result.process.volatility == pytest.approx(0.3, rel=0.15)
+    assert result.noise < 0.01
+
+
+def test_what_the_data_cannot_tell_apart_has_no_finite_interval():
+    shapes = np.random.default_rng(0).normal(size=(30, 8, 1))
+    result = db.estimate(db.Brownian(0.5), np.zeros((8, 1)), shapes, domain=db.Circle())
+    assert result.intervals["amplitude"][0] < 0.1
+    assert result.intervals["noise"][0] == 0
+
+
+def test_an_sde_has_no_parameters():
+    process = db.SDE(lambda t, x, s: 0.0, lambda t, x, s, dw: dw)
+    with pytest.raises(db.InputError, match="no float attributes"):
+        db.estimate(process, np.zeros((4, 1)), np.ones((3, 4, 1)), domain=db.Circle())

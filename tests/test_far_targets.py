@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+import doobridge as db
+from benchmark.drift import ellipse
+from benchmark.far import cubic, cubic_bridge, whirl
+from benchmark.fields import GEOMETRIC
+
+WAVE = np.cos(2 * np.pi * db.Circle().coordinates(64))
+
+
+@pytest.mark.parametrize("final", [3 * WAVE, -3 + 0 * WAVE], ids=["wave", "near zero"])
+def test_sample_trains_for_a_far_target_and_leaves_the_model(
+    geometric_model, final, tmp_path, capsys
+):
+    geometric_model.save(tmp_path / "before")
+    mean, spread = GEOMETRIC.bridge_errors(geometric_model, final, n=4096)
+    assert mean < 0.15
+    assert spread < 0.06
+    assert "training for a far target" in capsys.readouterr().err
+    geometric_model.save(tmp_path / "after")
+    before, after = (db.load(tmp_path / name, GEOMETRIC.process()) for name in ("before", "after"))
+    assert after.far_target is None
+    state = GEOMETRIC.state(final)
+    np.testing.assert_array_equal(before.drift(0.9, state), after.drift(0.9, state))
+
+
+def test_typical_targets_and_exact_processes_never_train(geometric_model, capsys):
+    ends = GEOMETRIC.draw(1.0, 16, 5000, np.random.default_rng(0))
+    geometric_model.sample_each(ends, times=[0.5])
+    db.fit(db.OrnsteinUhlenbeck(2, 0.01), WAVE, domain=db.Circle()).sample(100 + WAVE)
+    assert capsys.readouterr().err == ""
+
+
+def test_a_target_that_the_process_cannot_reach_is_refused(geometric_model):
+    with pytest.raises(db.InputError, match="cannot reach"):
+        geometric_model.sample(-GEOMETRIC.start(16))
+
+
+def test_a_far_bridge_under_a_nonlinear_drift_has_the_right_law(tmp_path, capsys):
+    """Here the Girsanov weight is no function of the state, so steering alone would be wrong."""
+    db.fit(cubic(), [[0.0]], domain=db.Points(), target=[[2.5]]).save(tmp_path / "far")
+    model = db.load(tmp_path / "far", cubic())
+    x = model.sample_each([[[2.5]], [[0.5]]] * 8000, times=[0.8]).values[:, 0, 0, 0]
+    assert capsys.readouterr().err == ""
+    for values, target in ((x[::2], 2.5), (x[1::2], 0.5)):
+        mean, sd = cubic_bridge(target, 0.8)
+        assert abs(values.mean() - mean) < 0.1 * sd
+        assert values.std() == pytest.approx(sd, rel=0.05)
+
+
+def test_the_drift_is_right_around_a_far_bridge_and_at_home():
+    target = GEOMETRIC.state(3 * WAVE)
+    model = db.fit(
+        GEOMETRIC.process(), GEOMETRIC.start(16), domain=db.Circle(), target=target, iterations=1000
+    )
+    for final in (3 * WAVE, 0.5 * WAVE):
+        x = GEOMETRIC.state(0.7 * final + 0.2)
+        exact = GEOMETRIC.exact_drift(0.7, x)
+        assert np.linalg.norm((model.drift(0.7, x) - exact) / x) < 0.1 * np.linalg.norm(exact / x)
+
+
+def test_with_weak_noise_the_kunita_bridge_follows_the_geodesic(tmp_path):
+    start, middle, target = whirl(64)
+    flow = db.KunitaFlow(0.05, 0.8)
+    db.fit(flow, start + 1e4, domain=db.Circle(), target=target + 1e4, iterations=600).save(
+        tmp_path / "whirl"
+    )
+    model = db.load(tmp_path / "whirl")
+    half = model.sample(target + 1e4, n=400, times=[0.5]).values[:, 0].mean(axis=0) - 1e4
+    line = (ellipse(64) + target) / 2
+    assert np.linalg.norm(half - middle) < 0.1 * np.linalg.norm(line - middle)
