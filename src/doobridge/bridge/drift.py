@@ -31,7 +31,7 @@ def _of_one(bridge: Bridge, t: Array, x: Array) -> tuple[Array, Array]:
     moment = Moment(
         (ratio(1, squares**0.5, xp=jnp) * view.inverse_reach)[None],
         _between(np.vstack([[0, 0], law.clocks**2]), position)[None] ** 0.5,
-        _between(bridge.moments.balance, position - 1)[None],
+        None if bridge.balance is None else _between(bridge.balance, position - 1)[None],
     )
     gauge = jnp.exp(_between(log_gauge, position))
     # Take the start off first, while `x` may still be a float64 array far from the origin.

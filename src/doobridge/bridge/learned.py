@@ -58,7 +58,7 @@ class Bridge:
     law: LinearLaw
     target: np.ndarray | None = None
     operator: Operator | None = None
-    balance: Float[np.ndarray, " steps"] | None = None
+    balance: Float[np.ndarray, "steps anchors anchors"] | None = None
     coverage: Coverage | None = None
     _grids: dict[Shape, OnGrid] = field(default_factory=dict, repr=False)
 
@@ -72,7 +72,7 @@ class Bridge:
 
     def refined(self, factor: int) -> Self:
         """The same bridge on shorter steps; the operator is continuous in time."""
-        balance = None if self.balance is None else np.repeat(self.balance, factor)
+        balance = None if self.balance is None else np.repeat(self.balance, factor, axis=0)
         return self.variant(law=self.law.refined(factor), balance=balance)
 
     def on(self, shape: Shape) -> OnGrid:

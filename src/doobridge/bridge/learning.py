@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 
 from doobridge.bridge import pilot
+from doobridge.bridge.balance import balance
 from doobridge.bridge.control import steer
 from doobridge.bridge.coverage import PATHS, Coverage
 from doobridge.bridge.learned import Bridge
@@ -13,13 +13,12 @@ from doobridge.bridge.sampling import free_states
 from doobridge.bridge.settings import Settings
 from doobridge.bridge.training import train
 from doobridge.bridge.training_grid import choose_training_grid
-from doobridge.bridge.view import View
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes import Process
 from doobridge.processes.randomness import Stream, random_key
 
-_BALANCE_PATHS, _BALANCE_TIMES = 2048, 6
+_SURVEY_TIMES = 7
 # A target that the best control still misses by this many standard deviations is out of reach.
 _OUT_OF_REACH = 10
 
@@ -68,20 +67,12 @@ def _surveyed(bridge: Bridge) -> Bridge:
     """Simulate fresh paths, to record where they end and to balance the operator on them."""
     if bridge.operator is None and bridge.target is None:
         return bridge
-    law, frame = bridge.law, bridge.on(bridge.training_grid)
-    wanted = np.unique(np.ceil(np.linspace(0, bridge.steps, _BALANCE_TIMES + 1)[1:]).astype(int))
-    key = random_key(bridge.seed, Stream.SURVEY)
+    wanted = np.unique(np.rint(np.linspace(0, bridge.steps, _SURVEY_TIMES)).astype(int))
+    key, frame = random_key(bridge.seed, Stream.SURVEY), bridge.on(bridge.training_grid)
     states = free_states(bridge, bridge.training_grid, PATHS, wanted, key)
     if bridge.settings.far_targets:
         bridge = replace(bridge, coverage=Coverage.of(frame.final_deviation(states[:, -1])))
-    if not (bridge.process.is_steady_noise() and bridge.settings.known_part):
-        return bridge
-    # Under steady noise the learned part is uncorrelated with the deviation, by Stein's identity.
-    # What correlation training left is its error, and would bias the size of every bridge.
-    leaning, states = [], states[:_BALANCE_PATHS]
-    for step, deviations in zip(wanted - 1, (states - frame.start).swapaxes(0, 1), strict=True):
-        z = deviations.reshape(len(states), -1, states.shape[-1]).astype(np.float32)
-        moment = bridge.moments.at(step[None])
-        push = np.asarray(jax.jit(View.push)(frame.view, bridge.operator, moment, z))
-        leaning.append(np.mean(push * z) / law.spread[step].mean())
-    return replace(bridge, balance=np.interp(np.arange(law.steps), [0, *wanted - 1], [0, *leaning]))
+    is_flow = bridge.process.is_steady_noise() and frame.view.smoothing is not None
+    if is_flow and bridge.settings.known_part:
+        bridge = replace(bridge, balance=balance(bridge, wanted, states))
+    return bridge

@@ -21,6 +21,7 @@ from doobridge.progress import track
 
 _ITERATIONS_IN_ROUND = 100
 _WARM_UP = 0.03
+_FAINTEST = 0.003
 # Labels this small, in units of the known part, are rounding error: the known part is exact.
 _EXACT = 1e-3
 # Labels have unit size and an operator that outputs zero has loss zero, so these are far worse.
@@ -57,8 +58,6 @@ def train(bridge: Bridge, momentum: np.ndarray | None, progress: bool) -> Operat
 
     operator = view.new_operator(settings.width, generator(seed, Stream.WEIGHTS))
     state = _initial_state(operator)
-    quadrature = bridge.domain.quadrature(bridge.training_grid).astype(np.float32)
-    fixed = jax.device_put((view, bridge.moments, quadrature))
 
     def batches(examples: Examples) -> Examples:
         examples = examples._replace(label=examples.label / scale)
@@ -70,6 +69,7 @@ def train(bridge: Bridge, momentum: np.ndarray | None, progress: bool) -> Operat
         if scale.max() < _EXACT:
             return None
         scale = np.maximum(scale, np.float32(_EXACT))
+        fixed = jax.device_put((view, bridge.moments, _metric(bridge, fresh)))
         rates = _learning_rates(settings.learning_rate, rounds * length).reshape(rounds, length)
         task = "training" if bridge.target is None else "training for a far target"
         for index in track(range(rounds), task, rounds, progress):
@@ -98,6 +98,19 @@ def _label_scale(pairs: Examples, spread: np.ndarray) -> Float[np.ndarray, " d"]
     return np.sqrt(left.mean(axis=(0, 1))).astype(np.float32)
 
 
+def _metric(bridge: Bridge, examples: Examples) -> Float[np.ndarray, "points points"]:
+    """The loss's norm. It lifts the faint modes, which carry the roughness but little variance."""
+    root = np.sqrt(bridge.domain.quadrature(bridge.training_grid))
+    if not bridge.settings.mirrored:
+        return np.diag(root**2).astype(np.float32)
+    z = examples.deviation[:, 0] * bridge.moments.inverse_spread[examples.step[:, 0], None]
+    z = z.swapaxes(0, 1).reshape(len(root), -1) * root[:, None]
+    spectrum, axes = np.linalg.eigh(z @ z.T)
+    weights = (spectrum / spectrum[-1] + _FAINTEST) ** -0.5
+    weights /= weights @ spectrum / spectrum.sum()
+    return (np.outer(root, root) * (axes * weights @ axes.T)).astype(np.float32)
+
+
 def _refuse_above(limit: float, losses: Array) -> None:
     # The median, as one heavy-tailed batch is no divergence. It is NaN if any loss is.
     loss = np.median(np.asarray(losses))
@@ -108,13 +121,11 @@ def _refuse_above(limit: float, losses: Array) -> None:
         )
 
 
-def _loss(
-    operator: Operator, view: View, moments: Moment, quadrature: Array, batch: Examples
-) -> Array:
+def _loss(operator: Operator, view: View, moments: Moment, metric: Array, batch: Examples) -> Array:
     """The squared error less the labels' own square, which is noise that no operator changes."""
     push = view.push(operator, moments.at(batch.step), batch.deviation)
-    weights = batch.weight[:, None, None] * quadrature[None, :, None]
-    return jnp.mean(jnp.sum(weights * push * (push - 2 * batch.label), axis=1))
+    error = jnp.einsum("pq,sqd->spd", metric, push) * (push - 2 * batch.label)
+    return jnp.mean(batch.weight[:, None] * jnp.sum(error, axis=1))
 
 
 _initial_state = jax.jit(_OPTIMISER.init)
@@ -126,13 +137,13 @@ def _round(
     state: optax.OptState,
     view: View,
     moments: Moment,
-    quadrature: Array,
+    metric: Array,
     batches: Examples,
     rates: Array,
 ) -> tuple[Operator, optax.OptState, Array]:
     def step(carry: tuple, inputs: tuple[Examples, Array]) -> tuple[tuple, Array]:
         (operator, state), (batch, rate) = carry, inputs
-        loss, gradient = jax.value_and_grad(_loss)(operator, view, moments, quadrature, batch)
+        loss, gradient = jax.value_and_grad(_loss)(operator, view, moments, metric, batch)
         descent, state = _OPTIMISER.update(gradient, state, operator)
         return (jax.tree.map(lambda w, u: w - rate * u, operator, descent), state), loss
 

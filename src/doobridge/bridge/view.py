@@ -4,6 +4,7 @@ import math
 from typing import Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -26,15 +27,14 @@ class Moment(eqx.Module):
 
     inverse_spread: Float[Array, "*rows d"]
     clocks: Float[Array, "*rows clocks"]
-    balance: Float[Array, "*rows"]
+    balance: Float[Array, "*rows anchors anchors"] | None
 
     @classmethod
     def table(cls, law: LinearLaw, balance: np.ndarray | None) -> Self:
-        balance = np.zeros(law.steps) if balance is None else balance
-        return cls(*map(_single, (ratio(1, law.spread), law.clocks, balance)))
+        return jax.tree.map(_single, cls(ratio(1, law.spread), law.clocks, balance))  # type: ignore[arg-type]
 
     def at(self, steps: Array) -> Self:
-        return type(self)(self.inverse_spread[steps], self.clocks[steps], self.balance[steps])
+        return jax.tree.map(lambda table: table[steps], self)
 
 
 class Smoothing(eqx.Module):
@@ -47,6 +47,7 @@ class Smoothing(eqx.Module):
     anchors: Float[Array, "anchors d"]
     points: Float[Array, "points d"]
     restriction: Float[Array, "anchors points"] | None
+    extension: Float[Array, "points anchors"]
     inverse_width: Float[Array, ""]
 
     def restrict(self, z: Batch) -> Batch:
@@ -93,6 +94,7 @@ class View(eqx.Module):
                 _single((coarse - middle) / width),
                 _single((on(grid, landmarks[0]) - middle) / width),
                 None if same else _single(domain.resampling(grid, training_grid)),
+                _single(np.eye(len(coarse)) if same else domain.resampling(training_grid, grid)),
                 _single(1 / width),
             )
             grid = training_grid
@@ -122,9 +124,13 @@ class View(eqx.Module):
         ]
         push = operator(jnp.concatenate(inputs, axis=1), moment.clocks.T, self.plan)
         push = push.transpose(2, 0, 1)
-        if self.smoothing is not None:
-            push = self.smoothing(push, seen, z)
-        return push - (moment.balance[:, None] * moment.inverse_spread)[:, None] * z
+        if self.smoothing is None:
+            return push
+        push = self.smoothing(push, seen, z)
+        if moment.balance is None:
+            return push
+        excess = moment.balance @ (seen * moment.inverse_spread[:, None])
+        return push - jnp.einsum("pa,sad->spd", self.smoothing.extension, excess)
 
 
 def _single(values: np.ndarray) -> Array:
