@@ -63,7 +63,7 @@ def test_the_drift_is_right_around_a_far_bridge_and_at_home():
 def test_with_weak_noise_the_kunita_bridge_follows_the_geodesic(tmp_path):
     start, middle, target = whirl(64)
     flow = db.KunitaFlow(0.05, 0.8)
-    db.fit(flow, start + 1e4, domain=db.Circle(), target=target + 1e4, iterations=600).save(
+    db.fit(flow, start + 1e4, domain=db.Circle(), target=target + 1e4, iterations=1200).save(
         tmp_path / "whirl"
     )
     model = db.load(tmp_path / "whirl")

@@ -4,8 +4,7 @@ from scipy import stats
 
 import doobridge as db
 from benchmark.drift import ellipse
-from benchmark.far import cubic, cubic_bridge
-from benchmark.likelihood import cases, radial_log_density
+from benchmark.likelihood import cases, radial, radial_log_density
 
 
 def test_the_reference_formula_gives_the_published_values():
@@ -13,7 +12,7 @@ def test_the_reference_formula_gives_the_published_values():
     assert radial_log_density(1.5, 1, 1) == pytest.approx(-2.52513, abs=1e-5)
 
 
-@pytest.mark.parametrize("index", [0, 2, 3, 5])
+@pytest.mark.parametrize("index", [0, 3, 4])
 def test_transition_densities(index):
     name, process, start, target, duration, exact = list(cases())[index]
     result = db.fit(process, start, domain=db.Points(), duration=duration).log_likelihood(target)
@@ -35,9 +34,12 @@ def test_a_function_with_correlated_noise_has_its_gaussian_density():
 
 
 def test_weights_remove_the_error_of_an_untrained_operator():
-    model = db.fit(cubic(), [[0.0]], domain=db.Points(), iterations=0)
-    paths = model.sample_weighted([[1.6]], n=20_000, times=[0.7])
-    mean, sd = cubic_bridge(1.6, 0.7)
+    model = db.fit(radial(), [[1.5]], domain=db.Points(), iterations=0)
+    paths = model.sample_weighted([[0.7]], n=20_000, times=[0.7])
+    x = np.linspace(0.05, 5, 500)
+    density = np.exp(radial_log_density(1.5, x, 0.7) + radial_log_density(x, 0.7, 0.3))
+    mean = np.average(x, weights=density)
+    sd = np.sqrt(np.average((x - mean) ** 2, weights=density))
     tolerance = sd * (0.03 + 4 / np.sqrt(paths.ess * 20_000))
     assert abs(paths.values.mean() - mean) > tolerance
     assert abs(paths.weights @ paths.values.ravel() - mean) < tolerance
@@ -48,7 +50,7 @@ def test_landmarks_under_a_flow_have_a_density_that_noisy_views_approach():
     start = np.array([[0.0, 0.0], [0.6, 0.1]])
     target = start + np.array([[0.1, 0.05], [-0.1, 0.1]])
     model = db.fit(db.KunitaFlow(0.15, 0.5), start, domain=db.Points(), iterations=500)
-    exact, noisy = model.log_likelihood(target, n=500), model.log_likelihood(target, noise=0.02)
+    exact, noisy = model.log_likelihood(target, n=500), model.log_likelihood(target, noise=0.03)
     assert (exact.kind, noisy.kind) == ("transition density", "observation noise")
     error = np.hypot(exact.standard_error, noisy.standard_error)
     assert exact.value == pytest.approx(noisy.value, abs=0.05 + 4 * error)

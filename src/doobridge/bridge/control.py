@@ -13,6 +13,7 @@ from doobridge.bridge.centre import runge_kutta
 from doobridge.bridge.gauge import local_power
 from doobridge.bridge.linear import LinearLaw, ratio
 from doobridge.domains import Grid
+from doobridge.errors import InputError
 from doobridge.processes import Process
 from doobridge.processes.steered import Steered
 
@@ -36,6 +37,8 @@ def steer(
 ) -> Control:
     """`driver` is `process` on a fixed basis, and `law` is that of `process`."""
     local = local_power(process, target[None], grid, np.array([law.duration - law.dt / 2]))[0]
+    if not np.isfinite(local).all():
+        raise InputError("the process cannot reach the target: its noise is not finite there")
     # The time over which the noise adds up. A component with no noise has its own spread.
     memory = ratio(law.spread[-1] ** 2, law.power.max(axis=0))
     variance = np.where(law.power.any(axis=0), local * memory, law.spread[-1] ** 2)

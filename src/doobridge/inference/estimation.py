@@ -158,8 +158,19 @@ def family_of(
 def _scan(fit: GaussianFit, theta: np.ndarray) -> np.ndarray:
     """A wide, rough search along each parameter, as a far guess may have no slope to follow."""
     rough = dataclasses.replace(fit, paths=_FIT_PATHS // 4)
-    for direction in np.tile(np.eye(len(theta))[:-1], (2, 1)):
-        theta = max(theta + np.outer(_SCAN, direction), key=rough.log_likelihood)
+    family, scatter = fit.family, 0.9 * fit.moves.var(axis=0).sum()
+    is_amplitude = np.array([name == "amplitude" for name in (*family.names, "noise")])
+
+    def rescaled(theta: np.ndarray) -> np.ndarray:
+        """With the amplitude that matches the data's scatter, or no other change could help."""
+        if not is_amplitude.any() or len(fit.moves) < 3 or not scatter:
+            return theta
+        covariance = family.moments(theta, rough.paths, fit.seed, family.steps_for(theta))[1]
+        return theta + is_amplitude * np.log(scatter / np.trace(covariance)) / 2
+
+    theta = rescaled(theta)
+    for direction in np.tile(np.eye(len(theta))[~is_amplitude][:-1], (2, 1)):
+        theta = max(map(rescaled, theta + np.outer(_SCAN, direction)), key=rough.log_likelihood)
     return theta
 
 
@@ -183,7 +194,9 @@ def _correct(fit: GaussianFit, theta: np.ndarray, seed: int) -> tuple[np.ndarray
         step /= max(np.abs(step[:-1]).max(initial=0) / 0.5, 1)
         best = np.append(best[:-1], variance) + step
     share = 1 / len(fit.moves) + 1 / _CORRECTION_PATHS
-    return best, share * inverse @ np.atleast_2d(np.cov(scores.T)) @ inverse
+    if share * np.diag(inverse)[:-1].max(initial=0) > _UNDETERMINED**2:
+        return best, share * inverse
+    return best, share * np.atleast_2d(np.cov((scores @ inverse).T))
 
 
 def _profile(

@@ -140,7 +140,7 @@ class GaussianFit:
             step = np.zeros_like(theta)
             step[free] = np.linalg.solve(curvature[np.ix_(free, free)], slope[free])
             damping = damping / 2 if step @ previous < 0 else min(1.3 * damping, 1)
-            previous = damping * np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+            previous = damping * step / max(np.abs(step).max() / _LONGEST_STEP, 1)
             theta = np.clip(theta + previous, *bounds)
             if np.abs(previous).max() < tolerance:
                 break

@@ -9,14 +9,15 @@ from scipy import special
 
 from doobridge.bridge import Bridge
 from doobridge.errors import InputError
-from doobridge.inference.observation import Observation
-from doobridge.inference.posterior import log_evidence_weights
+from doobridge.inference.observation import Linearised, Observation
+from doobridge.inference.posterior import log_evidence_weights, nonlinearity
 from doobridge.inference.weights import LEAST_EFFECTIVE, effective_share, weighted_states
 from doobridge.processes.randomness import Stream, random_key
 
 _STEP_ERROR = 0.03
 # The noise that is assumed where there is no density and none is given, in deviations of the end.
-_ASSUMED_NOISE = 0.25
+# It is the first of these at which the linearised posterior is a usable proposal.
+_ASSUMED_NOISES, _USABLE = (0.25, 0.5, 1, 2, 4), 1.5
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,13 @@ def transition_density(bridge: Bridge, target: np.ndarray, n: int, seed: int) ->
 def observation_density(bridge: Bridge, observation: Observation, n: int, seed: int) -> Likelihood:
     if not observation.noise:
         spread = np.sqrt(np.mean(bridge.law.spread[-1] ** 2))
-        observation = replace(observation, noise=float(_ASSUMED_NOISE * spread))
+        for share in _ASSUMED_NOISES:
+            observation = replace(observation, noise=float(share * spread))
+            if nonlinearity(Linearised(bridge, observation)) < _USABLE:
+                break
     value = _extrapolate(
         lambda refinement: log_evidence_weights(bridge, observation, n, seed, refinement),
-        (1, 3),
+        (1, 2),
         f"Raise `n`, raise `noise` from {observation.noise:.3g}, or observe fewer points",
     )
     return Likelihood(*value, kind="observation noise", noise=observation.noise)

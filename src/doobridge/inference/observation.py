@@ -95,7 +95,7 @@ class Linearised:
 
         self.data = data_at(lead)
         if not observation.noise:
-            level = min(_DIGITISING, key=lambda level: -self.log_evidence(level))
+            level = self._digitising_noise()
             self.inverse_noise, self.gains = self.inverse_noise / level, self.gains / level
         for _ in range(3):
             self.data = data_at(lead)
@@ -126,13 +126,23 @@ class Linearised:
         """Standard normal leads, given the linear posterior's covariance."""
         return white + (white @ self.right.T * ((1 + self.gains**2) ** -0.5 - 1)) @ self.right
 
-    def log_evidence(self, level: float = 1.0) -> float:
-        """The linear model's log density of the observation, with `level` times the noise."""
+    def log_evidence(self) -> float:
+        """The linear model's log density of the observation."""
+        units = np.log(self.inverse_noise[self.inverse_noise > 0] / np.sqrt(2 * np.pi)).sum()
+        return float(units - sum(self._square_and_volume(1.0)) / 2)
+
+    def _digitising_noise(self) -> float:
+        """The least noise that the data's roughness allows, whatever their overall size."""
+        squares, volumes = np.transpose([self._square_and_volume(level) for level in _DIGITISING])
+        costs = (len(self.data) * np.log(squares + 1e-300) + volumes) / 2
+        return _DIGITISING[np.argmax(costs < costs.min() + 3)]
+
+    def _square_and_volume(self, level: float) -> tuple[float, float]:
+        """The data's squared distance and log determinant, with `level` times the noise."""
         inside, variance = self.data @ self.left, level**2 + self.gains**2
         outside = np.sum((self.data - self.left @ inside) ** 2) / level**2
         volume = np.log(variance).sum() + 2 * (len(self.data) - len(inside)) * np.log(level)
-        units = np.log(self.inverse_noise[self.inverse_noise > 0] / np.sqrt(2 * np.pi)).sum()
-        return float(units - (np.sum(inside**2 / variance) + outside + volume) / 2)
+        return np.sum(inside**2 / variance) + outside, volume
 
 
 @jax.jit

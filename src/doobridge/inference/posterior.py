@@ -14,7 +14,7 @@ from doobridge.processes.randomness import Stream, generator
 from doobridge.processes.threads import workers
 from doobridge.progress import track
 
-_FITS, _MOVES, _TEMPERATURES = 10, 40, 40
+_FITS, _MOVES, _TEMPERATURES = 10, 40, (20, 300)
 _ACCEPTANCE = 0.3
 # A misfit that the linear model predicts this well, in units of the noise, is linear.
 _LINEAR = 0.01
@@ -47,13 +47,14 @@ def log_evidence_weights(
 ) -> Float[np.ndarray, " n"]:
     """Annealed importance sampling: the mean weight is the density of the observation."""
     linear = Linearised(bridge, observation, refinement)
+    count = int(np.clip(30 * nonlinearity(linear) ** 2, *_TEMPERATURES))
 
     def run(index: int, size: int) -> np.ndarray:
         chains = _Chains(linear, size, generator(seed, Stream.POSTERIOR, refinement, index))
         if chains.is_linear():
             return -chains.excess
         log_weights, before = np.zeros(size), 0.0
-        for temperature in np.linspace(0, 1, _TEMPERATURES + 1)[1:] ** 2:
+        for temperature in np.linspace(0, 1, count + 1)[1:] ** 2:
             log_weights -= (temperature - before) * chains.excess
             chains.move(before := temperature)
         return log_weights
@@ -62,6 +63,12 @@ def log_evidence_weights(
     with workers(2) as pool:
         parts = list(pool.map(run, range(len(sizes)), sizes))
     return linear.log_evidence() + np.concatenate(parts)[:n]
+
+
+def nonlinearity(linear: Linearised) -> float:
+    """The spread of the log weights that the linearised posterior would have by itself."""
+    excess = _Chains(linear, 64, np.random.default_rng(0)).excess
+    return float(np.std(np.minimum(excess, np.finfo(np.float32).max)))
 
 
 class _Chains:

@@ -138,7 +138,7 @@ class Model:
         """The log density of `target` at the end, from `n` weighted paths.
 
         Where the noise is singular there is no density, so the target counts as observed with
-        Gaussian noise: `noise`, or else a quarter of the end's spread. The result says which.
+        Gaussian noise: `noise`, or else the least that can be computed with. The result says which.
         """
         observation = self._observe(target, noise, observed)
         n = None if n is None else arguments.whole("n", n, least=2)
