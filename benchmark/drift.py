@@ -8,9 +8,9 @@ from benchmark.fields import GEOMETRIC, OTHERS
 from benchmark.table import heading, row
 from benchmark.timing import timed
 
-# A batch of whole paths holds 25 times our examples, so the paper gets fewer of them, and still
-# several times our time.
-PAPER = {**db.AS_PUBLISHED, "iterations": 1000}
+# A batch of whole paths holds 25 times our examples, so the paper gets a tenth of the batches,
+# which still takes longer than our whole fit.
+PAPER = {**db.AS_PUBLISHED, "iterations": 300}
 
 
 def geometric(options):

@@ -62,7 +62,7 @@ def far(options):
         where = {"domain": db.Circle(), "points": 16, "target": field.state(final), **settings}
         model, cost = timed(db.fit, field.process(), field.start(16), **where)
         try:
-            mean, spread = field.bridge_errors(model, final, n=8192)
+            mean, spread = field.bridge_errors(model, final, n=4096)
             row("geometric field", method, f"{mean:.2f} sd", f"{spread:.1%}", f"{cost:.0f}")
         except db.DivergenceError:
             row("geometric field", method, "diverges", "", f"{cost:.0f}")

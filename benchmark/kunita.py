@@ -58,15 +58,15 @@ SHAPES = {
 }
 
 
-def kunita(options, shapes=SHAPES):
+def kunita(options):
     heading("Kunita calibration: error at half time", "shape", "method", *STATISTICS, "yardsticks")
-    for name, (shape, flow, points) in shapes.items():
+    for name, (shape, flow, points) in SHAPES.items():
         start = shape(4 * points)
         methods = {"straight line": {"iterations": 0}, "paper as written": PAPER, "doobridge": {}}
         for method, settings in methods.items():
-            if settings is PAPER and (name != "ellipse" or options is None):
+            if settings is PAPER and name != "ellipse":
                 continue
             model, cost = timed(db.fit, flow, start, domain=db.Circle(), points=points, **settings)
-            errors = zip(*calibration_errors(model, start, 8000), strict=True)
+            errors = zip(*calibration_errors(model, start, 4000), strict=True)
             cells = [f"{error:+.1%} ± {sd:.1%}" for error, sd in errors]
             row(f"{name}, {points} → {len(start)}", method, *cells, f"{cost:.0f}")

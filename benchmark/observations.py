@@ -70,7 +70,7 @@ def observations(options):
     model, target, seen, *exact = gaussian_case(0.02)
     report("OU function, exact", model, target, seen, 0.02, *exact)
     case = geometric_case(db.fit(GEOMETRIC.process(), GEOMETRIC.start(16), domain=db.Circle()))
-    report("geometric field, weighted paths", *case, *importance_sampling(*case, 1_000_000))
+    report("geometric field, weighted paths", *case, *importance_sampling(*case, 500_000))
     model = db.fit(db.KunitaFlow(0.2, 0.5), ellipse(12), domain=db.Circle())
     case = model, ellipse(12, 0.8, 0.7), np.isin(np.arange(12), [0, 2, 3]), 0.08
-    report("Kunita flow, weighted paths", *case, *importance_sampling(*case, 1_000_000))
+    report("Kunita flow, weighted paths", *case, *importance_sampling(*case, 500_000))

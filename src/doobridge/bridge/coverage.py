@@ -10,8 +10,9 @@ from scipy import special
 from doobridge.bridge.linear import ratio
 
 _SCORES = np.linspace(-2.5, 2.5, 11)
-# The variance, in normal scores, of the digitising noise that does not make a target far.
-_RIDGE = 0.1
+# The variance, in normal scores, of the digitising noise that does not make a target far. A flow
+# is allowed more: real outlines have plenty, and it travels on a straight line in any case.
+_RIDGE, _RIDGE_OF_FLOW = 0.1, 1.0
 # How far out a target may lie, as a multiple of the radius that holds 99.9% of the ends.
 _MARGIN = 1.25
 PATHS = 8192
@@ -28,12 +29,12 @@ class Coverage:
     whitening: Float[np.ndarray, "values values"]
 
     @classmethod
-    def of(cls, ends: Float[np.ndarray, "n points d"]) -> Self:
+    def of(cls, ends: Float[np.ndarray, "n points d"], is_flow: bool) -> Self:
         ends = ends.reshape(len(ends), -1)
         quantiles = np.quantile(ends, special.ndtr(_SCORES), axis=0)
         scores = _normal_scores(ends, quantiles)
         spectrum, axes = np.linalg.eigh(scores.T @ scores / len(scores))
-        whitening = axes / np.sqrt(spectrum + _RIDGE)
+        whitening = axes / np.sqrt(spectrum + (_RIDGE_OF_FLOW if is_flow else _RIDGE))
         radius = np.quantile(np.linalg.norm(scores @ whitening, axis=1), 0.999)
         return cls(quantiles, whitening / (_MARGIN * radius))
 

@@ -70,9 +70,11 @@ def _surveyed(bridge: Bridge) -> Bridge:
     wanted = np.unique(np.rint(np.linspace(0, bridge.steps, _SURVEY_TIMES)).astype(int))
     key, frame = random_key(bridge.seed, Stream.SURVEY), bridge.on(bridge.training_grid)
     states = free_states(bridge, bridge.training_grid, PATHS, wanted, key)
+    is_flow = bridge.process.smoothness_in_space() is not None
     if bridge.settings.far_targets:
-        bridge = replace(bridge, coverage=Coverage.of(frame.final_deviation(states[:, -1])))
-    is_flow = bridge.process.is_steady_noise() and frame.view.smoothing is not None
-    if is_flow and bridge.settings.known_part:
+        bridge = replace(
+            bridge, coverage=Coverage.of(frame.final_deviation(states[:, -1]), is_flow)
+        )
+    if is_flow and bridge.target is None and bridge.settings.known_part:
         bridge = replace(bridge, balance=balance(bridge, wanted, states))
     return bridge

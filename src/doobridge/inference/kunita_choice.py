@@ -19,7 +19,7 @@ _BLOCKS, _NOISE_FLOOR = 64, 0.15
 _SHORTEST, _USUAL_LENGTH, _LONGEST, _LEAST_GAP = 0.15, 0.5, 3.0, 1e-3
 # One pair of shapes says little, so each log has a prior: this far around the gap and usual length.
 _PRIOR_WIDTHS = {"amplitude": 0.15, "length": 0.7}
-_PATHS = 2048
+_PATHS, _STEPS = 2048, 8
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def choose_kunita(
         _USUAL_LENGTH * size if length is None else length,
     )
     fixed = [name for name, value in given.items() if value is not None]
-    family = family_of(guess, fixed, places, np.arange(len(places)), Circle(), 1.0, 100, typical)
+    family = family_of(guess, fixed, places, np.arange(len(places)), Circle(), 1.0, _STEPS, typical)
     limits = {
         "amplitude": (typical / 5, 10 * typical),
         "length": (_SHORTEST * size, _LONGEST * size),
@@ -63,7 +63,7 @@ def choose_kunita(
         np.append(family.first, bounds[-1, 0]),
         bounds.T,
         np.array([*(_PRIOR_WIDTHS[name] ** -2 for name in family.names), 0]),
-        tolerance=0.01,
+        tolerance=0.015,
     )
     flow = KunitaFlow(**{"amplitude": amplitude, "length": length} | family.parameters(theta))  # type: ignore[arg-type]
 

@@ -56,10 +56,13 @@ class Observation:
 class Linearised:
     """The observation as a linear function of the lead noise, around its most probable value.
 
-    Misfits are of the seen values alone, in units of the observation's noise.
+    Misfits are of the seen values alone, in units of the observation's noise. If
+    `tolerant`, that noise is raised where the data show more.
     """
 
-    def __init__(self, bridge: Bridge, observation: Observation, refinement: int = 1) -> None:
+    def __init__(
+        self, bridge: Bridge, observation: Observation, refinement: int = 1, tolerant: bool = False
+    ) -> None:
         shape = observation.values.shape
         self.centre = bridge.on(shape[:-1]).centre(bridge.law.steps)
         guess = np.where(observation.seen, observation.values, self.centre)
@@ -71,36 +74,57 @@ class Linearised:
             )
         self.seen, self.gap = observation.seen.ravel(), (guess - self.centre).ravel()
         spread = np.asarray(end_map.gauge) * np.broadcast_to(bridge.law.spread[-1], shape).ravel()
-        precision = ratio(self.seen, np.maximum(_SLACK * spread, observation.noise))
-        lead = minimise(
-            lambda lead: _cost(lead, end_map, self.gap, precision),
-            np.zeros(end_map.lead_size, np.float32),
-            60,
-        ).astype(float)
-
-        scale = np.full_like(spread, observation.noise) if observation.noise else spread
-        self.inverse_noise = ratio(1, scale[self.seen])
-        slope = np.asarray(jacobian(end_map, lead.astype("f4")), float)[self.seen]
-        self.left, self.gains, self.right = np.linalg.svd(
-            slope * self.inverse_noise[:, None], False
-        )
-
-        # The rest of the noise has a mean effect too, such as Itô's correction.
-        rests = np.random.default_rng(0).standard_normal((16, *end_map.rest_shape), np.float32)
-        rests = np.concatenate([rests, -rests])
-
-        def data_at(lead: np.ndarray) -> np.ndarray:
-            misfit = self.misfit(np.tile(lead, (len(rests), 1)), rests).mean(axis=0)
-            return self.predict(lead) - misfit
-
-        self.data = data_at(lead)
-        if not observation.noise:
-            level = self._digitising_noise()
+        noise = np.full_like(spread, observation.noise)
+        self._linearise(np.maximum(_SLACK * spread, noise), noise if observation.noise else spread)
+        level = 1.0 if observation.noise else self._least_noise()
+        if tolerant:
+            level = self._allowing_for_misfit(level, shape)
+        noise = level * (noise if observation.noise else spread)
+        if level > (1 if observation.noise else _SLACK):
+            self._linearise(np.maximum(_SLACK * spread, noise), noise)
+        elif not observation.noise:
             self.inverse_noise, self.gains = self.inverse_noise / level, self.gains / level
+
         for _ in range(3):
-            self.data = data_at(lead)
-            lead = (lead + self.solve(self.data)) / 2
+            self.data = self._data_at(self.mean)
+            self.mean = (self.mean + self.solve(self.data)) / 2
         self.mean = self.solve(self.data)
+
+    def _linearise(self, slack: np.ndarray, noise: np.ndarray) -> None:
+        end_map, precision = self.end_map, ratio(self.seen, slack)
+        first = np.zeros(end_map.lead_size, np.float32)
+        lead = minimise(lambda lead: _cost(lead, end_map, self.gap, precision), first, 60)
+        self.inverse_noise = ratio(1, noise[self.seen])
+        slope = np.asarray(jacobian(end_map, lead), float)[self.seen] * self.inverse_noise[:, None]
+        self.left, self.gains, self.right = np.linalg.svd(slope, full_matrices=False)
+        self.mean = lead.astype(float)
+        self.data = self._data_at(self.mean)
+
+    def _data_at(self, lead: np.ndarray) -> np.ndarray:
+        # The rest of the noise has a mean effect too, such as Itô's correction.
+        rests = np.random.default_rng(0).standard_normal((16, *self.end_map.rest_shape), np.float32)
+        misfits = self.misfit(np.tile(lead, (32, 1)), np.concatenate([rests, -rests]))
+        return self.predict(lead) - misfits.mean(axis=0)
+
+    def _allowing_for_misfit(self, level: float, shape: tuple[int, ...]) -> float:
+        """Raise the noise until it accounts for what the process cannot fit.
+
+        On a real outline that misfit is correlated from point to point. Taken as independent, a
+        few bumps would count as firm evidence, and be extrapolated far into a gap.
+        """
+        for _ in range(8):
+            fitted = self.left @ (
+                self.data @ self.left * self.gains**2 / (level**2 + self.gains**2)
+            )
+            misfit = np.zeros(shape).reshape(-1, shape[-1])
+            misfit[self.seen.reshape(misfit.shape)] = self.data - fitted
+            power = np.abs(np.fft.rfft(misfit, 2 * len(misfit), axis=0)) ** 2
+            lags = np.fft.irfft(power.sum(axis=1))[: len(misfit)] / len(self.data)
+            needed = np.sqrt(2 * lags[: max(np.argmax(lags <= 0), 1)].sum() - lags[0])
+            if not needed > 1.3 * level:
+                break
+            level = needed
+        return level
 
     def chunks(self, n: int) -> list[int]:
         """Equal numbers of chains that add up to at least `n`, each with room for its noise."""
@@ -131,7 +155,7 @@ class Linearised:
         units = np.log(self.inverse_noise[self.inverse_noise > 0] / np.sqrt(2 * np.pi)).sum()
         return float(units - sum(self._square_and_volume(1.0)) / 2)
 
-    def _digitising_noise(self) -> float:
+    def _least_noise(self) -> float:
         """The least noise that the data's roughness allows, whatever their overall size."""
         squares, volumes = np.transpose([self._square_and_volume(level) for level in _DIGITISING])
         costs = (len(self.data) * np.log(squares + 1e-300) + volumes) / 2

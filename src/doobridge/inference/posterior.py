@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from doobridge.bridge import Bridge
+from doobridge.domains import Domain
 from doobridge.errors import DivergenceError
 from doobridge.inference.observation import Linearised, Observation
 from doobridge.processes.randomness import Stream, generator
@@ -23,7 +24,8 @@ _LINEAR = 0.01
 def posterior_ends(
     bridge: Bridge, observation: Observation, n: int, seed: int, progress: bool
 ) -> Float[np.ndarray, "n *grid d"]:
-    linear = Linearised(bridge, observation)
+    is_flow = bridge.process.smoothness_in_space() is not None
+    linear = Linearised(bridge, observation, tolerant=is_flow or not observation.noise)
 
     def run(index: int, size: int) -> np.ndarray:
         chains = _Chains(linear, size, generator(seed, Stream.POSTERIOR, index))
@@ -39,7 +41,21 @@ def posterior_ends(
     states = linear.centre + np.concatenate(parts)[:n].reshape(n, *linear.centre.shape)
     if not np.isfinite(states).all():
         raise DivergenceError("no end state that the process can reach explains the observation")
-    return states if observation.noise else np.where(observation.seen, observation.values, states)
+    return states if observation.noise else _through(observation, states, bridge.domain)
+
+
+def _through(observation: Observation, states: np.ndarray, domain: Domain) -> np.ndarray:
+    """Meet the seen values exactly, and carry their digitising noise into the gaps, with no step."""
+    from scipy.spatial.distance import cdist
+
+    places, d = domain.embedding(observation.values.shape[:-1]), states.shape[-1]
+    flat = states.reshape(len(states), -1, d)
+    misfits = observation.values.reshape(-1, d) - flat
+    for axis, seen in enumerate(observation.seen.reshape(-1, d).T):
+        weights = (cdist(places[~seen], places[seen]) + 1e-9) ** -3
+        weights /= weights.sum(axis=1, keepdims=True)
+        flat[:, ~seen, axis] += misfits[:, seen, axis] @ weights.T
+    return np.where(observation.seen, observation.values, flat.reshape(states.shape))
 
 
 def log_evidence_weights(
