@@ -56,35 +56,37 @@ def cubic():
 
 def far(options):
     heading("Far targets", "problem", "method", "error of the mean", "of the spread", "yardsticks")
-    field, final = GEOMETRIC, 3 * np.cos(2 * np.pi * db.Circle().coordinates(128))
-    methods = {"typical training alone": {"far_targets": False}, "doobridge": {}}
-    for method, settings in methods.items():
-        where = {"domain": db.Circle(), "points": 16, "target": field.state(final), **settings}
-        model, cost = timed(db.fit, field.process(), field.start(16), **where)
-        try:
-            mean, spread = field.bridge_errors(model, final, n=4096)
-            row("geometric field", method, f"{mean:.2f} sd", f"{spread:.1%}", f"{cost:.0f}")
-        except db.DivergenceError:
-            row("geometric field", method, "diverges", "", f"{cost:.0f}")
-
-    mean, sd = cubic_bridge(2.5, 0.8)
-    for method, settings in methods.items():
-        where = {"domain": db.Points(), "target": [[2.5]], **settings}
-        model, cost = timed(db.fit, cubic(), [[0.0]], **where)
-        x = model.sample([[2.5]], n=20_000, times=[0.8]).values
-        errors = f"{abs(x.mean() - mean) / sd:.2f} sd", f"{abs(x.std() / sd - 1):.1%}"
-        row("cubic drift, 0 → 2.5, at 0.8", method, *errors, f"{cost:.0f}")
-
+    final = 3 * np.cos(2 * np.pi * db.Circle().coordinates(128))
     start, middle, target = whirl()
-    line = np.linalg.norm((start + target) / 2 - middle)
-    for method, settings in methods.items():
-        where = {"domain": db.Circle(), "target": target, **settings}
-        model, cost = timed(db.fit, db.KunitaFlow(0.05, 0.8), start, **where)
-        half = model.sample(target, n=1000, times=[0.5]).values[:, 0]
-        left = np.linalg.norm(half.mean(axis=0) - middle) / line
+
+    def field_errors(model):
+        mean, spread = GEOMETRIC.bridge_errors(model, final, n=4096)
+        return f"{mean:.2f} sd", f"{spread:.1%}"
+
+    def cubic_errors(model):
+        x, (mean, sd) = model.sample([[2.5]], n=20_000, times=[0.8]).values, cubic_bridge(2.5, 0.8)
+        return f"{abs(x.mean() - mean) / sd:.2f} sd", f"{abs(x.std() / sd - 1):.1%}"
+
+    def whirl_errors(model):
+        half = model.sample(target, n=2000, times=[0.5]).values[:, 0]
+        line, ours = (np.linalg.norm(x - middle) for x in ((start + target) / 2, half.mean(axis=0)))
         spread = np.sqrt(half.var(axis=0).mean()) / laplace_spread(0.05) - 1
-        errors = f"{left:.1%} of the straight line's", f"{abs(spread):.1%}"
-        row("Kunita whirl", method, *errors, f"{cost:.0f}")
+        return f"{ours / line:.1%} of the straight line's", f"{abs(spread):.1%}"
+
+    field = GEOMETRIC.process(), GEOMETRIC.start(16), GEOMETRIC.state(final), db.Circle()
+    problems = {
+        "geometric field": (*field, field_errors),
+        "cubic drift, 0 → 2.5": (cubic(), [[0.0]], [[2.5]], db.Points(), cubic_errors),
+        "Kunita whirl": (db.KunitaFlow(0.05, 0.8), start, target, db.Circle(), whirl_errors),
+    }
+    for name, (process, first, last, domain, errors) in problems.items():
+        for method, far_targets in (("typical training alone", False), ("doobridge", True)):
+            where = {"domain": domain, "target": last, "far_targets": far_targets}
+            model, cost = timed(db.fit, process, first, **where)
+            try:
+                row(name, method, *errors(model), f"{cost:.0f}")
+            except db.DivergenceError:
+                row(name, method, "diverges", "", f"{cost:.0f}")
 
 
 def laplace_spread(amplitude, points=12, steps=16):

@@ -45,7 +45,7 @@ def posterior_ends(
 
 
 def _through(observation: Observation, states: np.ndarray, domain: Domain) -> np.ndarray:
-    """Meet the seen values exactly, and carry their digitising noise into the gaps, with no step."""
+    """Meet the seen values exactly, and carry their digitising noise smoothly into the gaps."""
     from scipy.spatial.distance import cdist
 
     places, d = domain.embedding(observation.values.shape[:-1]), states.shape[-1]
