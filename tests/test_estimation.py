@@ -19,7 +19,7 @@ class Growth(db.Process):
 
 
 def test_a_kunita_flow_is_found_from_a_far_guess():
-    start, shapes = noisy_outlines(seed=0)
+    start, shapes = noisy_outlines(seed=0, points=40)
     result = db.estimate(db.KunitaFlow(500, 5000), 1e3 * start, 1e3 * shapes, domain=db.Circle())
     for name, true in TRUTH.items():
         low, high = result.intervals[name]

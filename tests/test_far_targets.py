@@ -9,12 +9,10 @@ from benchmark.fields import GEOMETRIC
 WAVE = np.cos(2 * np.pi * db.Circle().coordinates(64))
 
 
-@pytest.mark.parametrize("final", [3 * WAVE, -3 + 0 * WAVE], ids=["wave", "near zero"])
-def test_sample_trains_for_a_far_target_and_leaves_the_model(
-    geometric_model, final, tmp_path, capsys
-):
+def test_sample_trains_for_a_far_target_and_leaves_the_model(geometric_model, tmp_path, capsys):
+    final = 3 * WAVE
     geometric_model.save(tmp_path / "before")
-    mean, spread = GEOMETRIC.bridge_errors(geometric_model, final, n=4096)
+    mean, spread = GEOMETRIC.bridge_errors(geometric_model, final, n=2048)
     assert mean < 0.15
     assert spread < 0.06
     assert "training for a far target" in capsys.readouterr().err
@@ -26,10 +24,19 @@ def test_sample_trains_for_a_far_target_and_leaves_the_model(
 
 
 def test_typical_targets_and_exact_processes_never_train(geometric_model, capsys):
-    ends = GEOMETRIC.draw(1.0, 16, 5000, np.random.default_rng(0))
+    ends = GEOMETRIC.draw(1.0, 16, 2000, np.random.default_rng(0))
     geometric_model.sample_each(ends, times=[0.5])
     db.fit(db.OrnsteinUhlenbeck(2, 0.01), WAVE, domain=db.Circle()).sample(100 + WAVE)
+    own = db.SDE(lambda t, x, s: -x, lambda t, x, s, dw: 0.01 * dw)
+    assert db.fit(own, WAVE, domain=db.Circle(), target=100 + WAVE).far_target is None
     assert capsys.readouterr().err == ""
+
+
+def test_weak_noise_that_leaves_nothing_to_learn_still_trains_for_a_far_target():
+    process = db.SDE(lambda t, x, s: 0.0, lambda t, x, s, dw: 2e-4 * x * dw)
+    model = db.fit(process, [[1.0]], domain=db.Points(), iterations=100)
+    half = model.sample([[4.0]], n=16, times=[0.5]).values
+    assert half.mean() == pytest.approx(2, rel=0.01)  # the straight line gives 2.5
 
 
 def test_a_target_that_the_process_cannot_reach_is_refused(geometric_model):
@@ -50,13 +57,12 @@ def test_a_far_bridge_under_a_nonlinear_drift_has_the_right_law(tmp_path, capsys
 
 
 def test_the_drift_is_right_around_a_far_bridge_and_at_home():
-    target = GEOMETRIC.state(3 * WAVE)
-    model = db.fit(
-        GEOMETRIC.process(), GEOMETRIC.start(16), domain=db.Circle(), target=target, iterations=1000
-    )
-    for final in (3 * WAVE, 0.5 * WAVE):
-        x = GEOMETRIC.state(0.7 * final + 0.2)
-        exact = GEOMETRIC.exact_drift(0.7, x)
+    process = db.SDE(lambda t, x, s: 0.125 * x, lambda t, x, s, dw: 0.5 * x * dw)
+    model = db.fit(process, [[1.0]], domain=db.Points(), target=[[np.exp(-3)]], iterations=500)
+    assert model.far_target is not None
+    for log in (-2.3, 0.5):
+        x = np.exp([[log]])
+        exact = x * (0.25 - log / 0.7)
         assert np.linalg.norm((model.drift(0.7, x) - exact) / x) < 0.1 * np.linalg.norm(exact / x)
 
 

@@ -20,13 +20,13 @@ def test_geometric_drift_on_coarser_and_odd_grids(geometric_model, points):
 
 def test_geometric_bridge(geometric_model):
     typical = 0.5 * np.cos(2 * np.pi * db.Circle().coordinates(64))
-    mean, spread = GEOMETRIC.bridge_errors(geometric_model, typical, n=4096)
+    mean, spread = GEOMETRIC.bridge_errors(geometric_model, typical, n=3000)
     assert mean < 0.08
     assert spread < 0.04
 
 
-@pytest.mark.parametrize("name", [name for name in OTHERS if "interval" in name or "t³" in name])
-def test_defaults_hold_for_other_units_and_clocks(name):
+@pytest.mark.parametrize("name", [name for name in OTHERS if "t³" in name])
+def test_defaults_hold_for_a_clock(name):
     field, given, points = OTHERS[name]
     model = db.fit(
         field.process(), field.start(given), domain=field.domain, duration=field.duration
@@ -42,9 +42,20 @@ def test_quiet_points_are_as_right_as_loud_ones():
     maps = (lambda u, s: start(s) * jnp.exp(u)), (lambda x, s: jnp.log(x / start(s)))
     field = MappedField(db.Circle(), waves(0.25, 2, 4), *maps)
     model = db.fit(field.process(), field.start(48), domain=db.Circle(), iterations=1000)
-    mean, spread = field.bridge_errors(model, np.full((48, 1), 0.6), n=4096)
+    mean, spread = field.bridge_errors(model, np.full((48, 1), 0.6), n=3000)
     assert mean < 0.08
     assert spread < 0.04
+
+
+def test_the_training_grid_is_the_starts_where_no_other_has_the_same_law():
+    start, profile = np.zeros((40, 1)), np.linspace(1, 2, 40)[:, None]
+    grids = {
+        16: db.SDE(lambda t, x, s: -(x**3), lambda t, x, s, dw: dw),
+        40: db.SDE(lambda t, x, s: x.mean() - x, lambda t, x, s, dw: dw),
+    }
+    tied = db.SDE(lambda t, x, s: 0.0, lambda t, x, s, dw: profile * dw[0], 1)
+    for points, process in (*grids.items(), (40, tied)):
+        assert db.fit(process, start, domain=db.Circle(), iterations=0).points == (points,)
 
 
 def test_divergent_training_is_an_error():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import doobridge as db
+from benchmark.butterflies import papilio
 from benchmark.drift import ellipse
 from benchmark.observations import (
     gaussian_case,
@@ -58,6 +59,15 @@ def test_a_damaged_wing_is_completed():
     assert np.sqrt(np.mean(((lost.mean(axis=0) - whole[~seen]) / lost.std(axis=0)) ** 2)) < 2.5
     assert lost.std(axis=0).mean() < 0.04 / 2
     assert not db.crosses_itself(ends).any()
+
+
+def test_the_scallops_of_a_real_wing_are_not_extrapolated_into_a_gap(data):
+    start, target = papilio(data)[0][:2, ::4]
+    seen = (np.arange(250) < 38) | (np.arange(250) >= 72)
+    flow = db.choose_kunita(start[seen], target[seen]).process
+    model = db.fit(flow, start, domain=db.Circle(), iterations=0)
+    ends = model.sample(target, n=32, times=[1], observed=seen).values[:, 0]
+    assert np.abs(ends.mean(axis=0) - target).max() < 3 * flow.amplitude
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from doobridge.bridge.training_grid import choose_training_grid
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes import Process
+from doobridge.processes.probe import is_linear
 from doobridge.processes.randomness import Stream, random_key
 
 _SURVEY_TIMES = 7
@@ -63,9 +64,18 @@ def learn_far(typical: Bridge, target: np.ndarray, progress: bool) -> Bridge:
     return _surveyed(replace(bridge, operator=train(bridge, momentum[rows.astype(int)], progress)))
 
 
+def _needs_no_survey(untrained: Bridge) -> bool:
+    """Weak noise leaves nothing to learn on typical paths, yet a far target may need training."""
+    law, grid = untrained.law, Grid.of(untrained.domain, untrained.training_grid)
+    if untrained.settings.iterations == 0 or law.steps == 1:
+        return True
+    start = untrained.on(grid.shape).start
+    return is_linear(untrained.process, start, grid, law.duration, law.spread[-1])
+
+
 def _surveyed(bridge: Bridge) -> Bridge:
     """Simulate fresh paths, to record where they end and to balance the operator on them."""
-    if bridge.operator is None and bridge.target is None:
+    if bridge.operator is None and bridge.target is None and _needs_no_survey(bridge):
         return bridge
     wanted = np.unique(np.rint(np.linspace(0, bridge.steps, _SURVEY_TIMES)).astype(int))
     key, frame = random_key(bridge.seed, Stream.SURVEY), bridge.on(bridge.training_grid)
@@ -75,6 +85,11 @@ def _surveyed(bridge: Bridge) -> Bridge:
         bridge = replace(
             bridge, coverage=Coverage.of(frame.final_deviation(states[:, -1]), is_flow)
         )
-    if is_flow and bridge.target is None and bridge.settings.known_part:
+    if (
+        is_flow
+        and bridge.operator is not None
+        and bridge.target is None
+        and bridge.settings.known_part
+    ):
         bridge = replace(bridge, balance=balance(bridge, wanted, states))
     return bridge

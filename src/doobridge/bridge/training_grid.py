@@ -5,7 +5,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from doobridge.domains import Domain, Grid, Shape
+from doobridge.errors import InputError
 from doobridge.processes import Process
+from doobridge.processes.probe import check_process, is_pointwise
 from doobridge.processes.randomness import Stream, random_key
 
 _DRAWS = 64
@@ -18,12 +20,21 @@ _UNRESOLVED = 0.02
 def choose_training_grid(
     process: Process, start: np.ndarray, domain: Domain, duration: float
 ) -> Shape:
-    def capped(size: int) -> Shape:
-        return tuple(min(size, given) for given in start.shape[:-1])
-
     # Only a flow is sure to move some of its landmarks as it would with the others there.
     if not domain.has_every_grid and process.smoothness_in_space() is None:
         return start.shape[:-1]
+    try:
+        shape = _resolving(process, start, domain, duration)
+        check_process(process, domain.interpolate(start, shape), Grid.of(domain, shape), duration)
+    except InputError:
+        return start.shape[:-1]  # the user's functions work on the start's grid alone
+    return shape
+
+
+def _resolving(process: Process, start: np.ndarray, domain: Domain, duration: float) -> Shape:
+    def capped(size: int) -> Shape:
+        return tuple(min(size, given) for given in start.shape[:-1])
+
     probe = capped(4 * _SIZES[-1])
     moved, near = process.recentred(domain.interpolate(start, probe))
     times = (np.arange(_DRAWS) + 0.5) / _DRAWS * duration
@@ -36,8 +47,13 @@ def choose_training_grid(
         lost = np.sum((noise - (synthesis @ (analysis @ noise)).real) ** 2, axis=(0, 1))
         return float(np.max(lost[total > 0] / total[total > 0], initial=0))
 
-    if process.smoothness_in_space() is None and unresolved(_SIZES[-1]) > 0.5:
-        return capped(_SIZES[0])  # nearly white: no grid resolves it, and every grid looks alike
+    is_white = unresolved(min(_SIZES[-1], min(probe) // 2 + 2)) > 0.5
+    if is_white and process.smoothness_in_space() is None:
+        # Nearly white noise: if the points do not interact, every grid looks alike. If they do,
+        # each grid has a law of its own.
+        own = start.shape[:-1]
+        alike = is_pointwise(process, start, Grid.of(domain, own), duration)
+        return capped(_SIZES[0]) if alike else own
     return capped(next((size for size in _SIZES if unresolved(size) < _UNRESOLVED), _SIZES[-1]))
 
 

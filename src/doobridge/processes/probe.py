@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from doobridge.domains import Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
+from doobridge.processes.brownian import AdditiveNoise
 
 # float32 must resolve the noise of the whole duration into at least this many values.
 _LEAST_RESOLUTION = 8
@@ -20,6 +21,31 @@ def probe(
 ) -> Float[np.ndarray, "2 *grid d"]:
     """The drift, and the noise for one fixed `dw`, at the start and an inner time."""
     return np.asarray(_evaluate(*process.recentred(start), grid, 0.37 * duration), float)[:2]
+
+
+def is_linear(
+    process: Process, start: np.ndarray, grid: Grid, duration: float, spread: np.ndarray
+) -> bool:
+    """Whether the noise stays constant and the drift affine, far beyond where typical paths go."""
+    if isinstance(process, AdditiveNoise):
+        return True
+    leap = np.maximum(1e3 * spread, np.abs(start).max()) * np.cos(np.arange(start.size)).reshape(
+        start.shape
+    )
+    near, middle, far = (probe(process, start + k * leap, grid, duration) for k in (0, 1, 2))
+    bend, change = far[0] - 2 * middle[0] + near[0], far[1] - near[1]
+    return bool(
+        np.abs(bend).max() <= 1e-4 * np.abs(far[0]).max()
+        and np.abs(change).max() <= 1e-4 * np.abs(near[1]).max()
+    )
+
+
+def is_pointwise(process: Process, start: np.ndarray, grid: Grid, duration: float) -> bool:
+    """Whether moving the first half of the points leaves the drift and noise of the rest alone."""
+    half, moved = len(start) // 2, start.copy()
+    before = probe(process, start, grid, duration)
+    moved[:half] += np.abs(before[1]).max() * np.sqrt(duration)
+    return np.array_equal(probe(process, moved, grid, duration)[:, half:], before[:, half:])
 
 
 def check_process(process: Process, start: np.ndarray, grid: Grid, duration: float) -> None:
