@@ -60,6 +60,10 @@ class Linearised:
     `tolerant`, that noise is raised where the data show more.
     """
 
+    inverse_noise: np.ndarray
+    gains: np.ndarray
+    mean: np.ndarray
+
     def __init__(
         self, bridge: Bridge, observation: Observation, refinement: int = 1, tolerant: bool = False
     ) -> None:
