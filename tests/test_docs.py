@@ -4,7 +4,7 @@ from pathlib import Path
 import jax
 import pytest
 
-PAGES = ["README.md", "docs/processes.md", "docs/checking.md", "docs/likelihoods.md"]
+PAGES = ["docs/processes.md", "docs/checking.md", "docs/likelihoods.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)

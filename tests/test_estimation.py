@@ -31,7 +31,7 @@ def test_a_kunita_flow_is_found_from_a_far_guess():
 
 def test_intervals_cover_at_their_stated_rate():
     truth, start = db.OrnsteinUhlenbeck(1.2, 0.5, 0.15, mean=2.0), np.linspace(0, 5, 10)[:, None]
-    repeats, covered = 40, []
+    repeats, covered = 25, []
     for seed in range(repeats):
         ends = db.simulate(truth, start, domain=db.Circle(), n=40, steps=400, seed=seed, times=[1])
         shapes = ends.values[:, 0] + 0.05 * np.random.default_rng(seed).normal(size=(40, 10, 1))

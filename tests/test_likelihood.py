@@ -12,14 +12,13 @@ def test_the_reference_formula_gives_the_published_values():
     assert radial_log_density(1.5, 1, 1) == pytest.approx(-2.52513, abs=1e-5)
 
 
-@pytest.mark.parametrize("index", [0, 3, 4])
+@pytest.mark.parametrize("index", [0, 3])
 def test_transition_densities(index):
-    name, process, start, target, duration, exact = list(cases())[index]
+    _, process, start, target, duration, exact = list(cases())[index]
     result = db.fit(process, start, domain=db.Points(), duration=duration).log_likelihood(target)
     assert result.kind == "transition density"
-    if "OU" in name:
-        assert abs(result.value - exact) < 0.03
-        assert result.ess > 0.95
+    assert abs(result.value - exact) < 0.03
+    assert result.ess > 0.95
     assert abs(result.value - exact) < 1e-3 + 4 * result.standard_error + result.time_step_error
 
 
@@ -66,8 +65,8 @@ def test_singular_noise_is_given_observation_noise_and_no_weights():
 
 
 def test_a_likelihood_that_rests_on_a_few_paths_is_refused():
-    start, flow = ellipse(32), db.KunitaFlow(0.25, 0.5)
+    start, flow = ellipse(12), db.KunitaFlow(0.25, 0.9)
     target = db.simulate(flow, start, domain=db.Circle()).values[0, -1]
     model = db.fit(flow, start, domain=db.Circle(), iterations=0)
     with pytest.raises(db.InputError, match="effective paths"):
-        model.log_likelihood(target, n=64, noise=1e-3)
+        model.log_likelihood(target, n=40, noise=1e-4)

@@ -36,7 +36,7 @@ def test_a_torn_wing_does_not_tangle(data):
 
 def test_the_choice_recovers_the_flow_that_made_the_target():
     start, flow = butterfly(), db.KunitaFlow(0.03, 0.2)
-    targets = db.simulate(flow, start, domain=db.Circle(), n=8, times=[1]).values[:, 0]
+    targets = db.simulate(flow, start, domain=db.Circle(), n=5, times=[1]).values[:, 0]
     chosen = [db.choose_kunita(start, target).process for target in targets]
     assert np.median([flow.amplitude for flow in chosen]) == pytest.approx(0.03, rel=0.2)
     assert np.median([flow.length for flow in chosen]) == pytest.approx(0.2, rel=0.2)

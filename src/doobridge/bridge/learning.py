@@ -22,6 +22,8 @@ from doobridge.processes.randomness import Stream, random_key
 _SURVEY_TIMES = 7
 # A target that the best control still misses by this many standard deviations is out of reach.
 _OUT_OF_REACH = 10
+# Under very weak noise, the search's own error, a share of the gap, can be many deviations.
+_ROUNDING = 0.02
 
 
 def learn(
@@ -53,8 +55,12 @@ def learn_far(typical: Bridge, target: np.ndarray, progress: bool) -> Bridge:
         process=steered, law=law, target=target, operator=None, balance=None, coverage=None
     )
     miss = bridge.on(grid.shape).final_deviation(end) * bridge.moments.inverse_spread[-1]
+    left, gap = (
+        np.linalg.norm(end - b.on(grid.shape).centre(b.law.steps)) for b in (bridge, typical)
+    )
+    is_reached = np.mean(miss**2) < _OUT_OF_REACH**2 or left < _ROUNDING * gap
     # A flow can take an outline anywhere, but for digitising noise, which travels on a line.
-    if process.smoothness_in_space() is None and not np.mean(miss**2) < _OUT_OF_REACH**2:
+    if process.smoothness_in_space() is None and not is_reached:
         raise InputError(
             "the process cannot reach the target: the nearest state that its noise leads to is "
             f"{np.sqrt(np.mean(miss**2)):.3g} standard deviations away. If the target was measured "
