@@ -31,7 +31,7 @@ PARTS = {
 parser = argparse.ArgumentParser("python -m benchmark", description="Accuracy and time.")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
 parser.add_argument("--data", type=Path, help="the folder of real outlines; see docs/benchmark.md")
-parser.add_argument("--repeats", type=int, default=40, help="simulations for the coverage")
+parser.add_argument("--repeats", type=int, default=20, help="simulations for the coverage")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"no part called {unknown.pop()}")

@@ -9,19 +9,18 @@ from doobridge.bridge.balance import balance
 from doobridge.bridge.control import steer
 from doobridge.bridge.coverage import PATHS, Coverage
 from doobridge.bridge.learned import Bridge
-from doobridge.bridge.linear import ratio
-from doobridge.bridge.sampling import bridge_states, free_states
+from doobridge.bridge.sampling import free_states
 from doobridge.bridge.settings import Settings
+from doobridge.bridge.stability import stably_trained
 from doobridge.bridge.training import train
 from doobridge.bridge.training_grid import choose_training_grid
 from doobridge.domains import Domain, Grid, Shape
-from doobridge.errors import DivergenceError, InputError
+from doobridge.errors import InputError
 from doobridge.processes import Process
 from doobridge.processes.probe import is_linear
 from doobridge.processes.randomness import Stream, random_key
 
 _SURVEY_TIMES = 7
-_TRIAL_PATHS, _GROSS_ERROR = 1024, 0.15
 # A target that the best control still misses by this many standard deviations is out of reach.
 _OUT_OF_REACH = 10
 # Under very weak noise, the search's own error, a share of the gap, can be many deviations.
@@ -43,7 +42,7 @@ def learn(
     coarse_start = domain.interpolate(start, grid)
     law = pilot.measure(process, coarse_start, Grid.of(domain, grid), duration, steps)
     bridge = Bridge(process, domain, start, steps, grid, settings, seed, law)
-    return _surveyed(replace(bridge, operator=train(bridge, None, progress)))
+    return _surveyed(stably_trained(bridge, progress))
 
 
 def learn_far(typical: Bridge, target: np.ndarray, progress: bool) -> Bridge:
@@ -72,29 +71,6 @@ def learn_far(typical: Bridge, target: np.ndarray, progress: bool) -> Bridge:
     return _surveyed(replace(bridge, operator=train(bridge, momentum[rows.astype(int)], progress)))
 
 
-def _refuse_gross_errors(bridge: Bridge, step: np.ndarray, states: np.ndarray) -> None:
-    """A low loss does not mean stable bridges, so try some. `states` run from `step` to the end."""
-    settings = bridge.settings
-    # Whoever shortens or changes the training has asked for a rougher model.
-    if bridge.operator is None or settings.plain_steps or settings.iterations < Settings.iterations:
-        return
-    try:
-        key = random_key(bridge.seed, Stream.SURVEY, 1)
-        both = np.stack([states[:, 0], bridge_states(bridge, states[:, -1], step, key)[:, 0]])
-        scores = ratio(both - both[0].mean(axis=0), both[0].std(axis=0))
-        free, ours = np.mean(scores.reshape(2, len(states), -1) ** 2, axis=2)
-        error = 4 * np.std(free) * np.sqrt(2 / len(free))
-        is_gross = abs(np.mean(ours - free)) > _GROSS_ERROR + error
-    except DivergenceError:
-        is_gross = True
-    if is_gross:
-        raise DivergenceError(
-            "the learned bridges are unstable: their variance is far from that of unconditioned "
-            "paths. This happens where the drift moves the state in ways that the noise cannot. "
-            "Give the noise those modes too, or shorten `duration`"
-        )
-
-
 def _needs_no_survey(untrained: Bridge) -> bool:
     """Weak noise leaves nothing to learn on typical paths, yet a far target may need training."""
     law, grid = untrained.law, Grid.of(untrained.domain, untrained.training_grid)
@@ -112,10 +88,6 @@ def _surveyed(bridge: Bridge) -> Bridge:
     key, frame = random_key(bridge.seed, Stream.SURVEY), bridge.on(bridge.training_grid)
     states = free_states(bridge, bridge.training_grid, PATHS, wanted, key)
     is_flow = bridge.process.smoothness_in_space() is not None
-    if not is_flow and bridge.target is None:
-        _refuse_gross_errors(
-            bridge, wanted[len(wanted) // 2 :][:1], states[:_TRIAL_PATHS, len(wanted) // 2 :]
-        )
     if bridge.settings.far_targets:
         bridge = replace(
             bridge, coverage=Coverage.of(frame.final_deviation(states[:, -1]), is_flow)

@@ -20,6 +20,7 @@ class Settings:
     levels: how many times the operator halves the grid.
     iterations: the optimiser's steps; 0 leaves the operator untrained.
     batch: the pairs, or the whole paths, in each of those steps.
+    blur: noise on the states that the operator trains on, in deviations, which hides faint modes.
     learning_rate: the optimiser's peak rate.
     """
 
@@ -32,12 +33,14 @@ class Settings:
     iterations: int = 3000
     batch: int = 32
     learning_rate: float = 0.005
+    blur: float = 0.0
 
     def __post_init__(self) -> None:
         for name, least in (("width", 1), ("levels", 0), ("iterations", 0), ("batch", 1)):
             object.__setattr__(self, name, arguments.whole(name, getattr(self, name), least))
         for name in ("known_part", "mirrored", "plain_steps", "far_targets"):
             object.__setattr__(self, name, bool(getattr(self, name)))
+        object.__setattr__(self, "blur", abs(arguments.finite("blur", self.blur)))
         rate = arguments.positive("learning_rate", self.learning_rate)
         object.__setattr__(self, "learning_rate", rate)
 

@@ -54,7 +54,8 @@ def train(bridge: Bridge, momentum: np.ndarray | None, progress: bool) -> Operat
             return whole_paths(chain, length * settings.batch, key)
         examples = mirrored_pairs(chain, law, momentum, length * settings.batch, key, random)
         chosen = random.permutation(len(examples.step))[: length * settings.batch]
-        return Examples(*(part[chosen] for part in examples))
+        examples = Examples(*(part[chosen] for part in examples))
+        return _blurred(bridge, examples, random) if settings.blur else examples
 
     operator = view.new_operator(settings.width, generator(seed, Stream.WEIGHTS))
     state = _initial_state(operator)
@@ -103,12 +104,24 @@ def _metric(bridge: Bridge, examples: Examples) -> Float[np.ndarray, "points poi
     root = np.sqrt(bridge.domain.quadrature(bridge.training_grid))
     if not bridge.settings.mirrored:
         return np.diag(root**2).astype(np.float32)
-    z = examples.deviation[:, 0] * bridge.moments.inverse_spread[examples.step[:, 0], None]
-    z = z.swapaxes(0, 1).reshape(len(root), -1) * root[:, None]
-    spectrum, axes = np.linalg.eigh(z @ z.T)
-    weights = (spectrum / spectrum[-1] + _FAINTEST) ** -0.5
+    spectrum, axes = _modes(bridge, examples, root)
+    weights = (spectrum / spectrum[-1] + _FAINTEST) ** (0 if bridge.settings.blur else -0.5)
     weights /= weights @ spectrum / spectrum.sum()
     return (np.outer(root, root) * (axes * weights @ axes.T)).astype(np.float32)
+
+
+def _modes(bridge: Bridge, examples: Examples, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The variances and shapes of the scaled deviations' modes, with points weighted by `root`."""
+    z = examples.deviation[:, 0] * bridge.moments.inverse_spread[examples.step[:, 0], None]
+    z = z.swapaxes(0, 1).reshape(len(root), -1) * root[:, None]
+    return np.linalg.eigh(z @ z.T / z.shape[1])
+
+
+def _blurred(bridge: Bridge, pairs: Examples, random: np.random.Generator) -> Examples:
+    # The same for both members of a pair, so that their noise still cancels.
+    noise = random.normal(0, bridge.settings.blur, pairs.deviation[:, :1].shape)
+    noise *= bridge.law.spread[pairs.step[:, :1], None]
+    return pairs._replace(deviation=pairs.deviation + noise.astype(np.float32))
 
 
 def _refuse_above(limit: float, losses: Array) -> None:
