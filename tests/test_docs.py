@@ -1,7 +1,6 @@
 import re
 from pathlib import Path
 
-import jax
 import pytest
 
 PAGES = ["docs/processes.md", "docs/checking.md", "docs/likelihoods.md"]
@@ -13,6 +12,5 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert examples
     monkeypatch.chdir(tmp_path)
-    with jax.numpy_rank_promotion("allow"):
-        for example in examples:
-            exec(example, {})
+    for example in examples:
+        exec(example, {})
