@@ -26,8 +26,9 @@ _LEAST_ITERATIONS = 1000
 def stably_trained(bridge: Bridge, progress: bool) -> Bridge:
     settings, trained = bridge.settings, replace(bridge, operator=train(bridge, None, progress))
     is_rough = settings.plain_steps or settings.iterations < _LEAST_ITERATIONS or bridge.steps < 2
-    # A flow's operator is smoothed in space, which keeps it stable.
-    if trained.operator is None or is_rough or bridge.process.smoothness_in_space() is not None:
+    # A flow's operator is smoothed in space, and a single value has no faint modes.
+    is_stable = bridge.process.smoothness_in_space() is not None or bridge.start.size == 1
+    if trained.operator is None or is_rough or is_stable:
         return trained
     error = _variance_error(trained)
     if error > _DOUBTFUL and not settings.blur:
@@ -35,7 +36,8 @@ def stably_trained(bridge: Bridge, progress: bool) -> Bridge:
         blurred = replace(blurred, operator=train(blurred, None, progress))
         if (blurred_error := _variance_error(blurred)) < error:
             trained, error = blurred, blurred_error
-    if error > _GROSS:
+    # A path that explodes is an error when it is sampled, and most targets may have none.
+    if _GROSS < error < np.inf:
         raise DivergenceError(
             "the learned bridges have a variance far from that of unconditioned paths. This "
             "happens where the drift moves the state in ways that the noise cannot: give the noise "
