@@ -1,4 +1,6 @@
 import argparse
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -10,6 +12,8 @@ from benchmark.kunita import kunita
 from benchmark.likelihood import likelihood
 from benchmark.observations import observations
 from benchmark.parameters import parameters, species
+from benchmark.spdes import allen_cahn, heat
+from benchmark.specimens import cells, disguises, files
 from benchmark.timing import yardstick
 
 PARTS = {
@@ -25,6 +29,11 @@ PARTS = {
         likelihood,
         parameters,
         species,
+        heat,
+        allen_cahn,
+        files,
+        cells,
+        disguises,
     )
 }
 
@@ -36,8 +45,13 @@ options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"no part called {unknown.pop()}")
 
-print(
-    f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; a yardstick is {yardstick():.3f} s"
-)
-for name in options.parts or PARTS:
-    PARTS[name](options)
+if len(options.parts) == 1:
+    PARTS[options.parts[0]](options)
+    print(
+        f"\nJAX {jax.__version__} on {jax.devices()[0].device_kind}; a yardstick is {yardstick():.3f} s"
+    )
+else:
+    # A process for each part, so that none is charged with the memory of those before.
+    flags = [f"--repeats={options.repeats}", *([f"--data={options.data}"] if options.data else [])]
+    for name in options.parts or PARTS:
+        subprocess.run([sys.executable, "-m", "benchmark", name, *flags], check=True)

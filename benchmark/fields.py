@@ -18,7 +18,7 @@ import doobridge as db
 @dataclass(frozen=True)
 class MappedField:
     domain: db.Domain
-    modes: Callable  # s (points, 1) -> e (points, k)
+    modes: Callable  # s (*grid, coordinates) -> e (*grid, k)
     forward: Callable  # (u, s) -> x
     inverse: Callable  # (x, s) -> u
     d: int = 1
@@ -32,7 +32,7 @@ class MappedField:
             return jax.jvp(lambda u: self.forward(u, s), (u,), (ones,))[1]
 
         first, second = jax.jvp(slope, (u,), (ones,))
-        variance = jnp.sum(self.modes(s) ** 2, axis=1, keepdims=True)
+        variance = jnp.sum(self.modes(s) ** 2, axis=-1, keepdims=True)
         return u, first, second * variance, jax.grad(self.clock)(t)
 
     def process(self):
@@ -44,10 +44,10 @@ class MappedField:
             _, slope, _, speed = self._terms(t, x, s)
             return jnp.sqrt(speed) * slope * (self.modes(s) @ dw)
 
-        return db.SDE(drift, noise, (self.basis(8).shape[1], self.d))
+        return db.SDE(drift, noise, (self.basis(8).shape[-1], self.d))
 
     def exact_drift(self, t, x):
-        u, slope, bend, speed = self._terms(t, x, self.coordinates(len(x)))
+        u, slope, bend, speed = self._terms(t, x, self.coordinates(x.shape[:-1]))
         return speed * (bend - slope * u / self.clock(t))
 
     def coordinates(self, points):
@@ -57,19 +57,19 @@ class MappedField:
         return np.asarray(self.modes(self.coordinates(points)))
 
     def state(self, u):
-        return self.forward(jnp.asarray(u), self.coordinates(u.shape[-2]))
+        return self.forward(jnp.asarray(u), self.coordinates(u.shape[:-1]))
 
     def start(self, points):
-        return self.state(np.zeros((points, self.d)))
+        return self.state(np.zeros((*self.domain.grid_shape(points), self.d)))
 
     def draw(self, t, points, n, random):
         """`n` exact states at time `t`."""
         basis = self.basis(points)
-        motions = random.normal(size=(n, basis.shape[1], self.d)) * np.sqrt(self.clock(t))
-        return jax.vmap(self.state)(basis @ motions)
+        motions = random.normal(size=(n, basis.shape[-1], self.d)) * np.sqrt(self.clock(t))
+        return jax.vmap(self.state)(np.einsum("...k,nkd->n...d", basis, motions))
 
     def straight_line(self, t, x):
-        return -(x - self.start(len(x))) / t
+        return -(x - self.start(x.shape[:-1])) / t
 
     def drift_error(self, drift, points=128, n=256):
         """The relative error of `drift(t, x)`, pooled over states at ten times."""
@@ -84,11 +84,11 @@ class MappedField:
 
     def bridge_errors(self, model, final_u, n):
         """At half time: the RMS error of the mean of `U` in deviations, and of its spread."""
-        points, half = len(final_u), self.duration / 2
+        points, half = final_u.shape[:-1], self.duration / 2
         halfway = model.sample(self.state(final_u), n=n, seed=1, times=[half]).values[:, 0]
         u = np.asarray(jax.vmap(self.inverse, (0, None))(halfway, self.coordinates(points)))
         share = self.clock(half) / self.clock(self.duration)
-        variance = np.sum(self.basis(points) ** 2, axis=1, keepdims=True)
+        variance = np.sum(self.basis(points) ** 2, axis=-1, keepdims=True)
         spread = np.sqrt(variance * self.clock(half) * (1 - share))
         errors = (u.mean(axis=0) - share * final_u) / spread, u.std(axis=0) / spread - 1
         return tuple(float(np.sqrt(np.mean(error**2))) for error in errors)
@@ -181,5 +181,64 @@ OTHERS = {
         ),
         21,
         63,
+    ),
+}
+
+
+def plane_waves(variance, top, falloff, periods=(1, 1)):
+    """Waves in every direction up to the wave number `top`, with that pointwise variance."""
+    k = np.array([(i, j) for i in range(-top, top + 1) for j in range(top + 1) if j or i >= 0])
+    power = np.exp(-np.sum(k**2, axis=1) / falloff)
+    size = np.sqrt(variance * power / power.sum())[None, None]
+
+    def modes(s):
+        angles = s @ (2 * np.pi * k / periods).T
+        return jnp.dstack([size * jnp.cos(angles), size * jnp.sin(angles)])
+
+    return modes
+
+
+def _caps(s):
+    """Smooth bumps round twelve directions, two of which are near the poles."""
+    height, turn = np.linspace(-0.95, 0.95, 12), 2.4 * np.arange(12)
+    flat = np.sqrt(1 - height**2)
+    return 0.45 * jnp.exp(
+        2.5 * (s @ np.stack([flat * np.cos(turn), flat * np.sin(turn), height]) - 1)
+    )
+
+
+def _hills(s):
+    return 1.5 + 0.4 * jnp.sin(2 * np.pi * s[..., :1]) * jnp.cos(2 * np.pi * s[..., 1:])
+
+
+# name: (field, grid of the start)
+SURFACES = {
+    "geometric, on the torus": (
+        MappedField(
+            db.Torus(),
+            plane_waves(0.25, 2, 3),
+            lambda u, s: _hills(s) * jnp.exp(u),
+            lambda x, s: jnp.log(x / _hills(s)),
+        ),
+        (48, 48),
+    ),
+    "sinh, on a 3 × 2 rectangle": (
+        MappedField(
+            db.Rectangle((0, 3), (-1, 1)),
+            plane_waves(0.25, 2, 3, periods=(4.7, 3.1)),
+            lambda u, s: 40 * jnp.sinh(u + s[..., :1] * s[..., 1:] / 3),
+            lambda x, s: jnp.arcsinh(x / 40) - s[..., :1] * s[..., 1:] / 3,
+            duration=2.0,
+        ),
+        (49, 33),
+    ),
+    "geometric, on the sphere": (
+        MappedField(
+            db.Sphere(),
+            _caps,
+            lambda u, s: (2 + s[..., :1] * s[..., 2:]) * jnp.exp(u),
+            lambda x, s: jnp.log(x / (2 + s[..., :1] * s[..., 2:])),
+        ),
+        (24, 48),
     ),
 }

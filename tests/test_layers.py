@@ -3,7 +3,7 @@ from pathlib import Path
 
 import doobridge
 
-BASE = ["errors", "arguments", "files", "progress", "outlines"]
+BASE = ["errors", "arguments", "files", "progress", "numerics", "outlines"]
 LAYERS = [*BASE, "domains", "processes", "operator", "bridge", "inference", "model"]
 LAYERS += ["shapes", "plots", "cli"]
 

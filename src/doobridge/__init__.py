@@ -7,7 +7,7 @@ from doobridge.errors import DivergenceError, DoobridgeError, InputError
 
 if TYPE_CHECKING:
     from doobridge.bridge import AS_PUBLISHED, Settings
-    from doobridge.domains import Circle, Domain, Interval, Points
+    from doobridge.domains import Circle, Domain, Interval, Points, Rectangle, Sphere, Torus
     from doobridge.inference import (
         Calibration,
         Estimate,
@@ -20,20 +20,39 @@ if TYPE_CHECKING:
     from doobridge.model import Model, fit, load
     from doobridge.processes import (
         SDE,
+        AllenCahn,
         Brownian,
         KunitaFlow,
         OrnsteinUhlenbeck,
         Paths,
         Process,
+        StochasticHeat,
         simulate,
     )
-    from doobridge.shapes import crosses_itself, read_shapes
+    from doobridge.shapes import (
+        Kind,
+        Prepared,
+        Shapes,
+        Similarity,
+        crosses_itself,
+        kind_of,
+        prepare,
+        prepare_groups,
+        procrustes,
+        procrustes_mean,
+        read_fields,
+        read_shapes,
+        resample,
+        write_paths,
+        write_shapes,
+    )
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AS_PUBLISHED",
     "SDE",
+    "AllenCahn",
     "Brownian",
     "Calibration",
     "Circle",
@@ -43,6 +62,7 @@ __all__ = [
     "Estimate",
     "InputError",
     "Interval",
+    "Kind",
     "KunitaChoice",
     "KunitaFlow",
     "Likelihood",
@@ -50,16 +70,32 @@ __all__ = [
     "OrnsteinUhlenbeck",
     "Paths",
     "Points",
+    "Prepared",
     "Process",
+    "Rectangle",
     "Settings",
+    "Shapes",
+    "Similarity",
+    "Sphere",
+    "StochasticHeat",
+    "Torus",
     "WeightedPaths",
     "choose_kunita",
     "crosses_itself",
     "estimate",
     "fit",
+    "kind_of",
     "load",
+    "prepare",
+    "prepare_groups",
+    "procrustes",
+    "procrustes_mean",
+    "read_fields",
     "read_shapes",
+    "resample",
     "simulate",
+    "write_paths",
+    "write_shapes",
 ]
 
 # Lightest first: reading a shape file must not wait for JAX to load.
@@ -67,6 +103,8 @@ _LAYERS = ("shapes", "domains", "processes", "bridge", "inference", "model")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("doobridge.plots")
     if name in __all__:
         for layer in _LAYERS:
             module = import_module(f"doobridge.{layer}")

@@ -2,13 +2,15 @@
 
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from doobridge.errors import InputError
 
 AnyPath = str | os.PathLike[str]
+# File names, and what writes each to the path that it is given.
+Writers = dict[str, Callable[[Path], object]]
 
 
 def read_bytes(path: AnyPath) -> bytes:
@@ -31,3 +33,12 @@ def replacing(path: AnyPath) -> Iterator[Path]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def write_all(folder: Path, files: Writers) -> None:
+    """No earlier file is replaced until all the new ones are written."""
+    with ExitStack() as drafts:
+        for name, save in files.items():
+            draft = drafts.enter_context(replacing(folder / name))
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            save(draft)

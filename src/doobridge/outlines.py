@@ -1,4 +1,4 @@
-"""The geometry of outlines, in NumPy and Shapely."""
+"""The geometry of outlines and sets of points, in NumPy and Shapely."""
 
 from typing import Any
 
@@ -6,12 +6,31 @@ import numpy as np
 
 from doobridge.errors import InputError
 
-_MOST_LOOPS = 32
+# The first width of the smoothing that undoes a crossing, in points, and its growth in each round.
+_NARROWEST, _WIDENING = 0.9, 1.3
 
 
 def radius(shape: np.ndarray) -> float:
     """The root mean square distance of `(points, d)` from their centroid."""
     return float(np.sqrt(shape.var(axis=0).sum()))
+
+
+def farthest_first(points: np.ndarray, count: int) -> np.ndarray:
+    """That many indices, each of the point farthest from those before."""
+    centred = points - points.mean(axis=0)
+    standard = centred / (radius(points) or 1)
+    order, gaps = [], np.linalg.norm(standard, axis=1) + 1e9
+    for _ in range(count):
+        order.append(int(gaps.argmax()))
+        gaps = np.minimum(gaps, np.linalg.norm(standard - standard[order[-1]], axis=1))
+        gaps[order[-1]] = -1
+    return np.array(order)
+
+
+def signed_area(outline: np.ndarray) -> float:
+    """Positive for an outline that runs anticlockwise, with y up."""
+    x, y = (outline - outline.mean(axis=0)).T
+    return float(x @ np.roll(y, -1) - y @ np.roll(x, -1)) / 2
 
 
 def crosses_itself(outlines: Any) -> np.ndarray:
@@ -28,26 +47,36 @@ def crosses_itself(outlines: Any) -> np.ndarray:
     return ~simple.reshape(outlines.shape[:-2])
 
 
-def untangle(paths: np.ndarray, largest: float) -> int:
-    """Straighten, in place, the loops smaller than `largest` in `(n, times, points, 2)` outlines.
-
-    Returns the number of outlines that changed.
-    """
-    return sum(_straighten(paths[j, i], largest) for j, i in np.argwhere(crosses_itself(paths)))
-
-
-def _straighten(outline: np.ndarray, largest: float) -> bool:
+def contacts(outline: np.ndarray) -> np.ndarray:
+    """A mask of the points at the ends of edges that cross or touch another."""
     import shapely
 
-    points, changed = len(outline), False
-    for _ in range(_MOST_LOOPS):
-        edges = shapely.linestrings(np.stack([outline, np.roll(outline, -1, axis=0)], axis=1))
-        for one, other in shapely.STRtree(edges).query(edges, predicate="crosses").T:
-            loop = (one + np.arange((other - one) % points + 2)) % points
-            if len(loop) < points / 2 and np.ptp(outline[loop], axis=0).max() < largest:
-                outline[loop] = np.linspace(outline[loop[0]], outline[loop[-1]], len(loop))
-                changed = True
-                break
-        else:
-            break
-    return changed
+    edges = shapely.linestrings(np.stack([outline, np.roll(outline, -1, axis=0)], axis=1))
+    one, other = shapely.STRtree(edges).query(edges)
+    apart = (other - one > 1) & (other - one < len(outline) - 1)
+    one, other = one[apart], other[apart]
+    meet = shapely.intersects(edges[one], edges[other])
+    mask = np.zeros(len(outline), bool)
+    mask[one[meet]] = mask[other[meet]] = True
+    return mask | np.roll(mask, 1)
+
+
+def untangled(outlines: np.ndarray, farthest: float) -> np.ndarray:
+    """`(n, points, 2)`, smoothed where they meet themselves, ever more widely until they do not.
+
+    One in which a point would have to move further than `farthest` stays as it is.
+    """
+    from scipy.ndimage import gaussian_filter1d, maximum_filter1d
+
+    mended, width = outlines.copy(), _NARROWEST
+    waiting = np.arange(len(outlines))
+    while width < outlines.shape[1] and len(waiting := waiting[crosses_itself(mended[waiting])]):
+        part = mended[waiting]
+        touching = np.array([contacts(outline) for outline in part], float)
+        near = maximum_filter1d(touching, 2 * round(width) + 1, mode="wrap")
+        weight = gaussian_filter1d(near, width, mode="wrap", truncate=2)[..., None]
+        part += weight * (gaussian_filter1d(part, width, axis=1, mode="wrap") - part)
+        is_near = np.linalg.norm(part - outlines[waiting], axis=2).max(axis=1) <= farthest
+        mended[waiting] = np.where(is_near[:, None, None], part, outlines[waiting])
+        waiting, width = waiting[is_near], width * _WIDENING
+    return mended

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.view import View
+from doobridge.numerics import gaussian_kernel
 
 _PATHS = 2048
 # Modes with less than this share of the largest one's variance are left alone.
@@ -29,7 +30,7 @@ def balance(
 
     view, d = bridge.on(bridge.training_grid).view, states.shape[-1]
     states = states[:_PATHS].reshape(_PATHS, len(steps), -1, d).swapaxes(0, 1)
-    kernels = np.array([_mean_kernel(x / bridge.process.smoothness_in_space()) for x in states])
+    kernels = np.array([_mean_kernel(x, bridge.process.smoothness_in_space() or 0) for x in states])
     # By Itô's isometry; a sample covariance would be far noisier.
     covariances = cumulative_trapezoid(kernels, steps, axis=0) / steps[1:, None, None]
     matrices = [np.zeros_like(kernels[0])]
@@ -45,7 +46,5 @@ def balance(
     return line(np.arange(1, bridge.law.steps + 1)).astype(np.float32)
 
 
-def _mean_kernel(points: Float[np.ndarray, "n points d"]) -> np.ndarray:
-    from scipy.spatial.distance import cdist
-
-    return sum(np.exp(-cdist(x, x, "sqeuclidean") / 2) for x in points) / len(points)  # type: ignore[return-value]
+def _mean_kernel(points: Float[np.ndarray, "n points d"], length: float) -> np.ndarray:
+    return sum(gaussian_kernel(x, x, length) for x in points) / len(points)  # type: ignore[return-value]

@@ -1,22 +1,24 @@
 """The noise-free path, from which the bridge's deviations are measured."""
 
+import math
+
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.domains import Grid
 from doobridge.processes import Process
 
+# Below this exponent the weights' recurrence would cancel, and their series is summed.
+_SMALL, _TERMS = 0.5, 8
+
 
 def noise_free_path(
-    process: Process, start: np.ndarray, grid: Grid, duration: float, steps: int
-) -> Float[np.ndarray, "halves *grid d"]:
+    process: Process, start: Array, grid: Grid, dt: float, steps: int
+) -> Float[Array, "halves *grid d"]:
     """The distance travelled after each half step. Without a drift there is one row, of zeros."""
-    still = np.zeros((2 * steps + 1 if process.has_drift else 1, *start.shape), np.float32)
-    if not process.has_drift:
-        return still
-    return np.asarray(runge_kutta(process, start, grid, duration / (2 * steps), still))
+    still = jnp.zeros((2 * steps + 1 if process.has_drift else 1, *start.shape), jnp.float32)
+    return runge_kutta(process, start, grid, dt / 2, still) if process.has_drift else still
 
 
 def row(table: Array, index: Array) -> Array:
@@ -26,18 +28,41 @@ def row(table: Array, index: Array) -> Array:
 
 @jax.jit
 def runge_kutta(process: Process, start: Array, grid: Grid, h: Array, nudges: Array) -> Array:
-    """The travel at multiples of `h`. The gradient in `nudges`, added there, is the adjoint."""
+    """The travel at multiples of `h`. The gradient in `nudges`, added there, is the adjoint.
 
-    # Fourth order, because under weak noise a small error in the mean is many standard deviations.
+    It is Cox and Matthews's exponential scheme, which with no damping is the classical one. Fourth
+    order, because under weak noise a small error in the mean is many standard deviations.
+    """
+    damping = process.damping(grid)
+    modal, exponent = damping.modal, damping.rates * h
+    sink, decay = damping.rates * modal(start), jnp.exp(-exponent / 2)
+    half, (one, two, three) = h / 2 * _weights(exponent / 2)[0], _weights(exponent)
+
     def step(x: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         i, nudge = inputs
-        x = x + nudge
-        # The step after the last row is not used, and must not leave the process's duration.
-        size = jnp.where(i < len(nudges) - 1, h, 0)
-        slope, total = jnp.zeros_like(x), jnp.zeros_like(x)
-        for ahead, weight in ((0.0, 1), (0.5, 2), (0.5, 2), (1.0, 1)):
-            slope = process.drift(i * h + ahead * size, start + (x + ahead * size * slope), grid)
-            total += weight * slope
-        return x + size / 6 * total, x
+        x = x + modal(nudge)
+
+        def slope(ahead: float, x: Array) -> Array:
+            # The step after the last row is not used, and must not leave the process's duration.
+            t = jnp.minimum(i + ahead, len(nudges) - 1) * h
+            return modal(process.drift(t, start + modal(x), grid)) - sink
+
+        first = slope(0, x)
+        second = slope(0.5, middle := decay * x + half * first)
+        third = slope(0.5, decay * x + half * second)
+        last = slope(1, decay * middle + half * (2 * third - first))
+        total = (one - 3 * two + 4 * three) * first + (4 * three - two) * last
+        return decay**2 * x + h * (total + (2 * two - 4 * three) * (second + third)), modal(x)
 
     return jax.lax.scan(step, jnp.zeros_like(start), (jnp.arange(len(nudges)), nudges))[1]
+
+
+def _weights(exponent: Array) -> list[Array]:
+    """`φ₁`, `φ₂` and `φ₃` of minus the exponent."""
+    large, small = jnp.maximum(exponent, _SMALL), jnp.minimum(exponent, _SMALL)
+    weights, previous = [], jnp.exp(-large)
+    for k in (1, 2, 3):
+        previous = (1 / math.factorial(k - 1) - previous) / large
+        series = sum((-small) ** j / math.factorial(j + k) for j in range(_TERMS))
+        weights.append(jnp.where(exponent < _SMALL, series, previous))
+    return weights

@@ -1,83 +1,115 @@
 """The Markov chain that is learned and reversed.
 
-Its state is the deviation `z` from the noise-free path. The nearest linear process is stepped
-exactly, and the rest by Euler-Maruyama with the time at the middle of the step.
+Its state is the deviation `z` from the noise-free path. The nearest linear process and any damping
+are stepped exactly, and the rest by Euler-Maruyama with the time at the middle of the step.
 """
 
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Int
 
-from doobridge.bridge.linear import LinearLaw, mean_decay, ratio
+from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
 from doobridge.bridge.settings import Settings
+from doobridge.numerics import mean_decay, ratio
 from doobridge.processes.base import State
 
 
 class Coefficients(eqx.Module):
-    """One row a step, shaped to multiply a state."""
+    """One row a step. `Chain.at` shapes a row to multiply a state, or its modes."""
 
     rate: Array
+    push: Array
+    unpinned: Array
     decay: Array
     drift_gain: Array
     noise_gain: Array
     contraction: Array
+    reverse_drift_gain: Array
     reverse_noise_gain: Array
-    push: Array
-    unpinned: Array
+    variance: Array
 
 
 class Chain(eqx.Module):
-    """Methods act on one state; step `i` goes from time `i dt` to `(i + 1) dt`."""
+    """Methods act on one state; step `i` goes from time `i dt` to `(i + 1) dt`.
+
+    Under damping a table has a column for each distinct rate, and `modes` picks one for each mode.
+    """
 
     motion: Motion
     table: Coefficients
+    modes: Int[Array, "*grid"] | None
 
     @classmethod
     def of(cls, motion: Motion, law: LinearLaw, settings: Settings) -> Self:
-        remembered = ratio(law.variance[:-1], law.variance[1:], otherwise=1.0)
+        damping, each, modes = motion.damping, law, None
+        if damping:
+            rates, modes = damping.distinct_rates()
+            each = law.of_modes(rates)
+        remembered = ratio(each.variance[:-1], each.variance[1:], otherwise=1.0)
+        contraction = each.decay * remembered if settings.known_part else 1 / each.decay
+        drift_gain = each.dt * mean_decay(each.rate * each.dt)
+        # A damped mode follows the rest of the drift in either direction of time. The known part
+        # never runs that rest backwards, which would turn a restoring force into an explosive one.
+        response, times = each.response, np.arange(1, law.steps + 1)[:, None] * law.dt
+        felt = np.maximum(response[:-1] - contraction * response[1:], 0) / times
         has_moved = np.concatenate([np.zeros_like(law.spread[:1]), law.spread[:-1]]) > 0
         columns = {
             "rate": law.rate,
-            "decay": law.decay,
-            "drift_gain": law.dt * mean_decay(law.rate * law.dt),
-            "noise_gain": law.noise_gain,
-            "contraction": law.decay * remembered if settings.known_part else 1 / law.decay,
-            "reverse_noise_gain": law.noise_gain * (1 if settings.plain_steps else remembered**0.5),
             "push": ratio(law.power * law.noise_gain**2, law.spread),
             "unpinned": has_moved | settings.plain_steps,
+            "decay": each.decay,
+            "drift_gain": drift_gain,
+            "noise_gain": each.noise_gain,
+            "contraction": contraction,
+            "reverse_drift_gain": felt if damping else -drift_gain,
+            "reverse_noise_gain": each.noise_gain
+            * (1 if settings.plain_steps else remembered**0.5),
+            "variance": each.variance[1:],
         }
-        shape = (law.steps, *(1,) * len(motion.grid.shape), -1)
+        shape = (law.steps, -1, law.rate.shape[1])
         table = {name: column.reshape(shape).astype("f4") for name, column in columns.items()}
-        return cls(motion, Coefficients(**jax.device_put(table)))
+        return cls(motion, Coefficients(**jax.device_put(table)), jax.device_put(modes))
 
     @property
     def steps(self) -> int:
         return len(self.table.rate)
 
-    def at(self, i: Array) -> Coefficients:
-        return jax.tree.map(lambda column: column[i], self.table)
+    def moved(self, shift: State | None) -> Self:
+        """From a start that lies `shift` away."""
+        return self if shift is None else replace(self, motion=self.motion.moved(shift, self.steps))
 
-    def advance(self, i: Array, z: State, pull: State, noise: State | float) -> State:
-        row = self.at(i)
-        return row.decay * z + row.drift_gain * (pull + row.rate * z) + row.noise_gain * noise
+    def at(self, i: Array) -> Coefficients:
+        return jax.tree.map(lambda column: self.spread_out(column[i]), self.table)
+
+    def spread_out(self, row: Array) -> Array:
+        if self.modes is None or len(row) == 1:
+            return row.reshape(*(1,) * len(self.motion.grid.shape), -1)
+        return row[self.modes]
+
+    def advance(self, i: Array, z: State, pull: State, noise: Any) -> State:
+        row, mix = self.at(i), self.motion.damping.mix
+        return mix((row.decay, z), (row.drift_gain, pull + row.rate * z), (row.noise_gain, noise))
 
     def forward(self, i: Array, z: State, dw: Array, basis: Array) -> State:
         return self.advance(i, z, self.motion.pull(i, z), self.motion.noise(i, z, dw, basis))
 
     def backward_mean(self, i: Array, z: State, learned: State | float) -> State:
         """The reverse drift is `-f + G`. `G` already holds the divergence of the covariance."""
-        row = self.at(i)
+        row, mix = self.at(i), self.motion.damping.mix
         rest = self.motion.pull(i, z) + row.rate * z
-        return row.contraction * z - row.drift_gain * rest + row.push * learned
+        return mix((row.contraction, z), (row.reverse_drift_gain, rest)) + row.push * learned
 
     def backward(self, i: Array, z: State, learned: State, dw: Array, basis: Array) -> State:
         row = self.at(i)
-        noise = row.reverse_noise_gain * self.motion.noise(i, z, dw, basis)
+        noise = self.motion.damping.mix(
+            (row.reverse_noise_gain, self.motion.noise(i, z, dw, basis))
+        )
         return row.unpinned * (self.backward_mean(i, z, learned) + noise)
 
     def label(self, i: Array, before: State, z: State) -> State:

@@ -11,9 +11,10 @@ from jaxtyping import Array, Float
 
 from doobridge.bridge.centre import runge_kutta
 from doobridge.bridge.gauge import local_power
-from doobridge.bridge.linear import LinearLaw, ratio
+from doobridge.bridge.linear import LinearLaw
 from doobridge.domains import Grid
 from doobridge.errors import InputError
+from doobridge.numerics import ratio
 from doobridge.processes import Process
 from doobridge.processes.steered import Steered
 
@@ -36,7 +37,8 @@ def steer(
     law: LinearLaw,
 ) -> Control:
     """`driver` is `process` on a fixed basis, and `law` is that of `process`."""
-    local = local_power(process, target[None], grid, np.array([law.duration - law.dt / 2]))[0]
+    last = np.array([law.duration - law.dt / 2])
+    local = np.asarray(local_power(process, target[None], grid, last), float)[0]
     if not np.isfinite(local).all():
         raise InputError("the process cannot reach the target: its noise is not finite there")
     # The time over which the noise adds up. A component with no noise has its own spread.

@@ -1,29 +1,36 @@
 """`G(t, x)` in continuous time, from the tables of the steps around `t`."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from doobridge.bridge.centre import row
+from doobridge.bridge.chain import Chain
 from doobridge.bridge.learned import Bridge
-from doobridge.bridge.linear import ratio
 from doobridge.bridge.view import Moment, View
+from doobridge.numerics import mean_decay, ratio
 from doobridge.operator import Operator
 from doobridge.processes.steered import Steered
 
 
-def drift(bridges: list[Bridge], t: Array, x: Array) -> Array:
-    """The drift of the bridge whose training paths come nearest to `x`."""
+def drift(bridges: list[Bridge], t: Array, x: Array, start: Any) -> Array:
+    """The drift of the bridge whose training paths come nearest to `x`.
+
+    `start`, on the grid of `x`, is for a bridge that serves many.
+    """
     if len(bridges) == 1:
-        return _of_one(bridges[0], t, x)[0]
-    drifts, distances = zip(*(_of_one(bridge, t, x) for bridge in bridges), strict=True)
+        return _of_one(bridges[0], t, x, start)[0]
+    drifts, distances = zip(*(_of_one(bridge, t, x, start) for bridge in bridges), strict=True)
     return jnp.stack(drifts)[jnp.argmin(jnp.stack(distances))]
 
 
-def _of_one(bridge: Bridge, t: Array, x: Array) -> tuple[Array, Array]:
-    chain, view, start, travel, log_gauge = bridge.on(x.shape[:-1])
-    law, position = bridge.law, t / bridge.law.dt
+def _of_one(bridge: Bridge, t: Array, x: Array, start: Any) -> tuple[Array, Array]:
+    frame = bridge.on(x.shape[:-1])
+    chain, view, start = frame if start is None else frame.moved(start)
+    law, motion, position = bridge.law, chain.motion, t / bridge.law.dt
     # The size of G, in the caller's units, is kept out of float32's squares.
     reach = law.spread.max(axis=0)
     power = jnp.maximum(_between(ratio(law.power, reach**2), position - 0.5), 0)
@@ -33,15 +40,18 @@ def _of_one(bridge: Bridge, t: Array, x: Array) -> tuple[Array, Array]:
         _between(np.vstack([[0, 0], law.clocks**2]), position)[None] ** 0.5,
         None if bridge.balance is None else _between(bridge.balance, position - 1)[None],
     )
-    gauge = jnp.exp(_between(log_gauge, position))
+    gauge = jnp.exp(_between(motion.log_gauge, position))
     # Take the start off first, while `x` may still be a float64 array far from the origin.
     moved = jnp.asarray(x - start, jnp.float32)
-    z = (moved - _between(travel, 2 * position)) / gauge
+    z = (moved - _between(motion.travel, 2 * position)) / gauge
     size = reach.astype(np.float32) * ratio(power, squares**0.5, xp=jnp)
-    value, distance = _scaled(bridge.operator, view, moment, size, z, bridge.settings.known_part)
-    value, motion = gauge * value, chain.motion
+    is_pointwise = bridge.settings.known_part and not motion.damping
+    value, distance = _scaled(bridge.operator, view, moment, size, z, is_pointwise)
+    if motion.damping:
+        value += _known_in_modes(chain, position, z)
+    value = gauge * value
     if isinstance(motion.process, Steered):
-        value -= motion.process.steering(t, motion.centre[0] + moved, motion.grid)
+        value -= motion.process.steering(t, motion.origin + moved, motion.grid)
     return value, distance
 
 
@@ -60,3 +70,17 @@ def _scaled(
     scores = flat * moment.inverse_spread[None]
     push = view.push(operator, moment, flat) - known * scores
     return (size[None, None] * push).reshape(z.shape), jnp.mean(scores**2)
+
+
+@jax.jit
+def _known_in_modes(chain: Chain, position: Array, z: Array) -> Array:
+    """Each mode is pulled to where the rest of the drift holds it, by its own variance."""
+    motion = chain.motion
+    step = jnp.clip(jnp.ceil(position - 1e-4) - 1, 0, chain.steps - 1).astype(jnp.int32)
+    now, since = chain.at(step), (position - step) * motion.dt
+    exponent = 2 * (motion.damping.rates + now.rate) * since
+    earlier = jnp.where(step > 0, chain.at(step - 1).variance, 0)
+    variance = jnp.exp(-exponent) * earlier + since * mean_decay(exponent, jnp)
+    rest = motion.pull(step, z) + now.rate * z
+    held = 1 + now.reverse_drift_gain / now.drift_gain
+    return motion.damping.mix((-1 / variance, z), (held, rest)).astype(z.dtype)

@@ -15,7 +15,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from doobridge.bridge.chain import Chain
-from doobridge.bridge.linear import LinearLaw, ratio
+from doobridge.bridge.linear import LinearLaw
+from doobridge.bridge.population import Population
+from doobridge.numerics import ratio
 from doobridge.processes import Process
 
 _PAIRS_IN_GROUP = 64
@@ -33,12 +35,14 @@ class Examples(NamedTuple):
     deviation: Float[Any, "families members points d"]
     label: Float[Any, "families members points d"]
     weight: Float[Any, "families members"]
+    shift: Float[Any, "families members points d"] | None
 
 
 def mirrored_pairs(
     chain: Chain,
     law: LinearLaw,
     momentum: np.ndarray | None,
+    population: Population | None,
     count: int,
     key: PRNGKeyArray,
     random: np.random.Generator,
@@ -51,11 +55,20 @@ def mirrored_pairs(
     # The first step is pinned to the start, so it has nothing to learn.
     last = 1 + ((np.arange(groups) + random.random()) / groups * (law.steps - 1)).astype(np.int32)
     most = enough_steps(chain.motion.process, law.duration, law.steps)
-    mirrors = np.array([_mirror(law, step, most) for step in last], np.float32)
+    if damping := chain.motion.damping:
+        # Each mode forgets at its own rate, so each has a mirror of its own.
+        each, d = law.of_modes(damping.distinct_rates()[0]), law.rate.shape[1]
+        influences = [each.influence(step, each=True).reshape(step + 1, -1, d) for step in last]
+    else:
+        influences = [law.influence(step)[:, None, None] for step in last]
+    mirrors = np.array([_mirror(influence, most) for influence in influences], np.float32)
     counts = np.minimum(last, most) + 1
-    deviation, label, log_weight = _pairs(chain, momentum, last, counts, mirrors, key)
+    shifts = None if population is None else population.draw(groups, random)
+    deviation, label, log_weight = _pairs(chain, momentum, shifts, last, counts, mirrors, key)
     steps = np.repeat(last, 2 * _PAIRS_IN_GROUP).reshape(-1, 2)
-    return _examples(steps, deviation, label, _clipped(np.asarray(log_weight)).reshape(-1, 2))
+    return _examples(
+        steps, deviation, label, _clipped(np.asarray(log_weight)).reshape(-1, 2), shifts
+    )
 
 
 def enough_steps(process: Process, duration: float, steps: int) -> int:
@@ -76,66 +89,105 @@ def _clipped(log_weight: Float[np.ndarray, "groups pairs 2"]) -> np.ndarray:
     return weight / weight.mean(axis=(1, 2), keepdims=True)
 
 
-def whole_paths(chain: Chain, count: int, key: PRNGKeyArray) -> Examples:
+def whole_paths(
+    chain: Chain,
+    population: Population | None,
+    count: int,
+    key: PRNGKeyArray,
+    random: np.random.Generator,
+) -> Examples:
     """Every step of `count` paths, as in the paper."""
     steps = np.tile(np.arange(chain.steps, dtype=np.int32), (count, 1))
-    deviation, label = _paths(chain, key, count)
-    return _examples(steps, deviation, label, np.ones(steps.shape, np.float32))
+    shifts = None if population is None else population.draw(count, random)
+    deviation, label = _paths(chain, shifts, key, count)
+    return _examples(steps, deviation, label, np.ones(steps.shape, np.float32), shifts)
 
 
-def _examples(step: np.ndarray, deviation: Array, label: Array, weight: np.ndarray) -> Examples:
+def _examples(
+    step: np.ndarray, deviation: Array, label: Array, weight: np.ndarray, shifts: np.ndarray | None
+) -> Examples:
     shape = (*step.shape, -1, deviation.shape[-1])
+    if shifts is not None:
+        shifts = np.repeat(shifts, step.size // len(shifts), axis=0).reshape(shape)
     return Examples(
-        step, np.asarray(deviation).reshape(shape), np.asarray(label).reshape(shape), weight
+        step, np.asarray(deviation).reshape(shape), np.asarray(label).reshape(shape), weight, shifts
     )
 
 
-def _mirror(law: LinearLaw, last: int, most: int) -> Float[np.ndarray, "most+1 4"]:
+def _mirror(influence: Float[np.ndarray, "steps rates d"], most: int) -> np.ndarray:
     """For each step: the mirror's unit normal, how to draw an increment given the increments' part
     along that normal, and the root of the number of steps merged into this one.
 
     The normal is the last step, less its part along the sum that decides where a path ends.
     """
+    last = len(influence) - 1
     firsts = np.rint(np.linspace(0, last, min(last, most) + 1)).astype(int)
-    influence = np.sqrt(np.add.reduceat(law.influence(last) ** 2, firsts))
-    normal = np.append(-influence[:-1] * influence[-1], np.sum(influence[:-1] ** 2))
-    normal = ratio(normal, np.linalg.norm(normal))
-    slope = ratio(normal, np.cumsum(normal[::-1] ** 2)[::-1])
+    influence = np.sqrt(np.add.reduceat(influence**2, firsts))
+    earlier = np.sum(influence[:-1] ** 2, axis=0, keepdims=True)
+    normal = np.concatenate([-influence[:-1] * influence[-1], earlier])
+    normal = ratio(normal, np.linalg.norm(normal, axis=0))
+    # What is left of the normal below this is beyond float32, and is not worth making up for.
+    left = np.cumsum(normal[::-1] ** 2, axis=0)[::-1]
+    slope = ratio(normal, left * (left > 1e-30))
     spread, merged = np.sqrt(np.maximum(1 - slope * normal, 0)), np.diff(firsts, append=last + 1)
-    columns = np.stack([normal, slope, spread, np.sqrt(merged)], axis=1)
-    return np.pad(columns, [(0, most + 1 - len(firsts)), (0, 0)])
+    columns = np.stack(np.broadcast_arrays(normal, slope, spread, merged[:, None, None] ** 0.5), 1)
+    return np.pad(columns, [(0, most + 1 - len(firsts)), (0, 0), (0, 0), (0, 0)])
 
 
 @jax.jit
 def _pairs(
     chain: Chain,
     momentum: Array | None,
+    shifts: Array | None,
     last: Array,
     counts: Array,
     mirrors: Array,
     key: PRNGKeyArray,
 ) -> tuple[Array, ...]:
-    motion = chain.motion
+    keys = jax.random.split(key, (len(last), _PAIRS_IN_GROUP))
+    groups = shifts, last, counts, mirrors, keys
+    return jax.lax.map(lambda group: _group(chain.moved(group[0]), momentum, *group[1:]), groups)
+
+
+def _group(
+    chain: Chain,
+    momentum: Array | None,
+    last: Array,
+    count: Array,
+    mirror: Array,
+    keys: PRNGKeyArray,
+) -> tuple[Array, ...]:
+    motion, damping = chain.motion, chain.motion.damping
+
+    def draw(key: PRNGKeyArray) -> tuple[Array, Array]:
+        """Under damping, whose noise is additive, the increments are the noise's own modes."""
+        dw, basis = motion.draw(key)
+        still = jnp.zeros(motion.shape, jnp.float32)
+        return damping.modal(motion.noise(last, still, dw, basis)) if damping else dw, basis
 
     @partial(jax.vmap, in_axes=(None, 0, 0, None))
     def forward(i: Array, z: Array, dw: Array, basis: Array) -> tuple[Array, Array]:
-        pull, noise = motion.pull(i, z), motion.noise(i, z, dw, basis)
+        pull = motion.pull(i, z)
+        noise = damping.modal(dw) if damping else motion.noise(i, z, dw, basis)
         log_weight = jnp.zeros((), jnp.float32)
         if momentum is not None:
-            shake = noise - motion.noise(i, jnp.zeros(motion.shape, z.dtype), dw, basis)
+            still = jnp.zeros(motion.shape, z.dtype)
+            shake = still if damping else noise - motion.noise(i, still, dw, basis)
             log_weight = motion.log_weight(i, z, pull, shake, momentum[i])
         return chain.advance(i, z, pull, noise), log_weight
 
-    def pair(last: Array, count: Array, mirror: Array, key: PRNGKeyArray) -> tuple[Array, ...]:
+    def pair(key: PRNGKeyArray) -> tuple[Array, ...]:
         # Both paths keep one basis, or the earlier steps could not make up for the last.
-        surprise, basis = motion.draw(key)
+        surprise, basis = draw(key)
 
         def step(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             _, z, owed, log_weight = carry
-            normal, slope, spread, stretch = mirror[i]
-            fresh, _ = motion.draw(jax.random.fold_in(key, i + 2))
+            normal, slope, spread, stretch = map(
+                chain.spread_out if damping else jnp.squeeze, mirror[i]
+            )
+            fresh, _ = draw(jax.random.fold_in(key, i + 2))
             dw = slope * owed + spread * fresh
-            both = stretch * jnp.stack([dw, dw - 2 * normal * surprise])
+            both = jnp.stack([stretch * dw, stretch * (dw - 2 * normal * surprise)])
             after, change = forward(i, z, both, basis)
             return z, after, owed - normal * dw, log_weight + change
 
@@ -144,15 +196,16 @@ def _pairs(
         before, z, _, log_weight = jax.lax.fori_loop(0, count, step, first)
         return z, jax.vmap(chain.label, (None, 0, 0))(last, before, z), log_weight
 
-    keys = jax.random.split(key, (len(last), _PAIRS_IN_GROUP))
-    return jax.lax.map(
-        lambda group: jax.vmap(pair, (None, None, None, 0))(*group), (last, counts, mirrors, keys)
-    )
+    return jax.vmap(pair)(keys)
 
 
 @partial(jax.jit, static_argnames="count")
-def _paths(chain: Chain, key: PRNGKeyArray, count: int) -> tuple[Array, Array]:
-    def path(key: PRNGKeyArray) -> tuple[Array, Array]:
+def _paths(
+    central: Chain, shifts: Array | None, key: PRNGKeyArray, count: int
+) -> tuple[Array, Array]:
+    def path(key: PRNGKeyArray, shift: Array | None) -> tuple[Array, Array]:
+        chain = central.moved(shift)
+
         def step(before: Array, i: Array) -> tuple[Array, tuple[Array, Array]]:
             noise = chain.motion.draw(jax.random.fold_in(key, i))
             z = chain.forward(i, before, *noise)
@@ -161,4 +214,4 @@ def _paths(chain: Chain, key: PRNGKeyArray, count: int) -> tuple[Array, Array]:
         steps = jnp.arange(chain.steps)
         return jax.lax.scan(step, jnp.zeros(chain.motion.shape, jnp.float32), steps)[1]
 
-    return jax.vmap(path)(jax.random.split(key, count))
+    return jax.vmap(path)(jax.random.split(key, count), shifts)

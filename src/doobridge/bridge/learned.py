@@ -1,19 +1,20 @@
 """All that defines a learned bridge, and its parts on any grid."""
 
+import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from doobridge.bridge.centre import noise_free_path
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.control import steer
 from doobridge.bridge.coverage import Coverage
-from doobridge.bridge.gauge import log_gauge
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
+from doobridge.bridge.population import Population
 from doobridge.bridge.settings import Settings
 from doobridge.bridge.view import Moment, View
 from doobridge.domains import Domain, Grid, Shape
@@ -29,23 +30,35 @@ class OnGrid(NamedTuple):
     chain: Chain
     view: View
     start: Float[np.ndarray, "*grid d"]
-    travel: Float[np.ndarray, "halves *grid d"]
-    log_gauge: Float[np.ndarray, "steps+1 *grid d"]
 
     def centre(self, steps: np.ndarray | int) -> np.ndarray:
-        return self.start + self.travel[np.minimum(2 * steps, len(self.travel) - 1)]
+        travel = np.asarray(self.chain.motion.travel)
+        return self.start + travel[np.minimum(2 * steps, len(travel) - 1)]
 
     def gauge(self, steps: np.ndarray | int) -> np.ndarray:
-        return np.exp(self.log_gauge[np.minimum(steps, len(self.log_gauge) - 1)], dtype=float)
+        logs = np.asarray(self.chain.motion.log_gauge)
+        return np.exp(logs[np.minimum(steps, len(logs) - 1)], dtype=float)
 
     def final_deviation(self, ends: np.ndarray) -> np.ndarray:
         return ((ends - self.centre(self.chain.steps)) / self.gauge(-1)).astype(np.float32)
+
+    def moved(self, start: Any) -> "OnGrid":
+        """From another start of the population. It may be a traced array."""
+        shift = start - self.start
+        view = self.view.moved(shift.reshape(1, -1, shift.shape[-1]))
+        return OnGrid(_moved(self.chain, shift), view, start)
+
+
+_moved = jax.jit(Chain.moved)
 
 
 @dataclass(frozen=True, eq=False)
 class Bridge:
     """`operator` is `None` where the known part is all there is, and `coverage` where any target
     will do. A bridge to a far `target` is that of a `Steered` process, for which it is typical.
+
+    One that serves many `starts` begins at their most central. `central` is that bridge, in a copy
+    that begins at another.
     """
 
     process: Process
@@ -60,14 +73,34 @@ class Bridge:
     operator: Operator | None = None
     balance: Float[np.ndarray, "steps anchors anchors"] | None = None
     coverage: Coverage | None = None
+    starts: Float[np.ndarray, "members *grid d"] | None = None
+    central: "Bridge | None" = None
     _grids: dict[Shape, OnGrid] = field(default_factory=dict, repr=False)
 
     @property
     def moments(self) -> Moment:
         return Moment.table(self.law, self.balance)
 
+    @cached_property
+    def population(self) -> Population | None:
+        return (
+            None if self.starts is None else Population(np.array([*map(self.shift, self.starts)]))
+        )
+
+    def shift(self, start: np.ndarray) -> np.ndarray:
+        """From this bridge's start to another, on the training grid. A flow ignores position."""
+        own, other = (self.domain.interpolate(x, self.training_grid) for x in (self.start, start))
+        if self.process.smoothness_in_space() is None:
+            return other - own
+        return other - own - (other - own).reshape(-1, own.shape[-1]).mean(axis=0)
+
+    def from_start(self, start: np.ndarray) -> Self:
+        return self.variant(start=start, starts=None, central=self)
+
     def variant(self, **changes: object) -> Self:
         """A copy with another process or law, for which the grids must be prepared anew."""
+        if self.central is not None and "central" not in changes:
+            changes["central"] = self.central.variant(**changes)
         return replace(self, _grids={}, **changes)  # type: ignore[arg-type]
 
     def refined(self, factor: int) -> Self:
@@ -79,20 +112,26 @@ class Bridge:
         if shape not in self._grids:
             # These are constants even when `drift` is called under the user's own `jax.jit`.
             with jax.core.eval_context():
-                self._grids[shape] = self._prepare(shape)
+                frame = self._prepare(shape)
+            if not np.isfinite(frame.chain.motion.travel).all():
+                raise DivergenceError(
+                    f"the drift explodes on a grid of {shape} points: fit again with more `steps`"
+                )
+            self._grids[shape] = frame
         return self._grids[shape]
 
     def coarse(self, states: Float[np.ndarray, "n *grid d"]) -> Float[np.ndarray, "n *coarse d"]:
         """States at the points of the training grid."""
         domain, shape = self.domain, states.shape[1:-1]
-        moves = np.moveaxis(states - domain.interpolate(self.start, shape), 0, -2)
-        finest = tuple(min(4 * m, n) for m, n in zip(self.training_grid, shape, strict=True))
+        moves = states - domain.interpolate(self.start, shape)
+        sizes = zip(self.training_grid, shape, strict=True)
+        finest = tuple(min(4 // domain.axes * m, n) for m, n in sizes)
         if self.process.smoothness_in_space() is not None and finest != shape:
             # A flow has no finer detail than this, so what there is must be digitising noise.
-            flat = domain.resampling(shape, finest) @ moves.reshape(np.prod(shape), -1)
-            moves = flat.reshape(*finest, *moves.shape[-2:])
-        moves = np.moveaxis(domain.interpolate(moves, self.training_grid), -2, 0)
-        return domain.interpolate(self.start, self.training_grid) + moves
+            flat = domain.transfer(shape, finest)(moves.reshape(len(moves), math.prod(shape), -1))
+            moves = flat.reshape(len(moves), *finest, -1)
+        moves = domain.interpolate(np.moveaxis(moves, 0, -2), self.training_grid)
+        return domain.interpolate(self.start, self.training_grid) + np.moveaxis(moves, -2, 0)
 
     def covers(self, targets: Float[np.ndarray, "n *grid d"]) -> np.ndarray:
         if self.coverage is None:
@@ -103,19 +142,26 @@ class Bridge:
     def _prepare(self, shape: Shape) -> OnGrid:
         domain, law = self.domain, self.law
         grid, start = Grid.of(domain, shape), domain.interpolate(self.start, shape)
+        if self.central is not None:
+            return self.central.on(shape).moved(start)
         process, near = self._process_on(grid, start).recentred(start)
-        travel = noise_free_path(process, near, grid, law.duration, law.steps)
-        if not np.isfinite(travel).all():
-            raise DivergenceError(
-                f"the drift explodes on a grid of {shape} points: fit again with more `steps`"
-            )
-        gauge = np.zeros((1, *start.shape), np.float32)
-        if law.gauged:
-            gauge = log_gauge(process, near + travel, grid, law.dt)
-        motion = jax.device_put(Motion(process, grid, near + travel, gauge, law.dt))  # type: ignore[arg-type]
+        motion = Motion.of(process, near, grid, law.dt, law.steps)
+        if law.gauged or (self.starts is not None and process.known_variance() is None):
+            motion = motion.gauged(law.gauged)
         landmarks = [self.start] if self.target is None else [self.start, self.target]
-        view = View.of(process, domain, landmarks, law, shape, self.training_grid, self.settings)
-        return OnGrid(Chain.of(motion, law, self.settings), view, start, travel, gauge)
+        # With no operator the view is never used, and on a fine grid it would be large.
+        seen = self.training_grid if self.operator is None else shape
+        view = View.of(
+            process,
+            domain,
+            landmarks,
+            self.population,
+            law,
+            seen,
+            self.training_grid,
+            self.settings,
+        )
+        return OnGrid(Chain.of(motion, law, self.settings), view, start)
 
     def _process_on(self, grid: Grid, start: np.ndarray) -> Process:
         process = self.process

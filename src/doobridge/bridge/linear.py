@@ -2,28 +2,19 @@
 
 Each component of the deviation `z` from the noise-free path is modelled as
 `dz = -rate(t) z dt + √power(t) dW`, with the coefficients that give it the true variance.
-For Brownian motion and the Ornstein-Uhlenbeck process the model is exact.
+For Brownian motion and the Ornstein-Uhlenbeck process the model is exact. Under damping,
+`rate` is what the rest of the drift adds to each mode's own, and the spread is as observed.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from doobridge.numerics import mean_decay, ratio
+
 Table = Float[np.ndarray, "steps d"]
-
-
-def ratio(top: Any, bottom: Any, otherwise: float = 0.0, xp: ModuleType = np) -> Any:
-    """`top / bottom`, with a stated value where nothing moves and `bottom` is zero."""
-    return xp.where(bottom != 0, top / xp.where(bottom != 0, bottom, 1), otherwise)
-
-
-def mean_decay(exponent: Any, xp: ModuleType = np) -> Any:
-    """The mean of `exp(-u)` for `u` between 0 and `exponent`."""
-    return ratio(-xp.expm1(-exponent), exponent, 1.0, xp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +26,17 @@ class LinearLaw:
     power: Table
     observed_spread: Table
     gauged: bool = False
+    damped: bool = False
 
     def refined(self, factor: int) -> "LinearLaw":
         tables = self.rate, self.power, self.observed_spread
         rate, power, spread = (np.repeat(table, factor, axis=0) for table in tables)
-        return LinearLaw(self.duration, rate, power, spread, self.gauged)
+        return LinearLaw(self.duration, rate, power, spread, self.gauged, self.damped)
+
+    def of_modes(self, rates: np.ndarray) -> "LinearLaw":
+        """A component for each of the damping's rates and each of this law's, with unit power."""
+        rate = (self.rate[:, None] + rates[:, None]).reshape(self.steps, -1)
+        return LinearLaw(self.duration, rate, np.ones_like(rate), np.zeros_like(rate))
 
     @property
     def steps(self) -> int:
@@ -66,9 +63,21 @@ class LinearLaw:
         return np.array(variance)
 
     @cached_property
+    def response(self) -> Float[np.ndarray, "steps+1 d"]:
+        """The deviation under a drift that equals the time, as one grows along a bridge."""
+        response, gains = [np.zeros_like(self.rate[0])], self.dt * mean_decay(self.rate * self.dt)
+        for step, (decay, gain) in enumerate(zip(self.decay, gains, strict=True)):
+            response.append(decay * response[-1] + gain * (step + 0.5) * self.dt)
+        return np.array(response)
+
+    @cached_property
     def spread(self) -> Table:
         """The deviation after each step, also of a component that only the drift moves."""
-        return np.where(self.variance[1:] > 0, np.sqrt(self.variance[1:]), self.observed_spread)
+        return np.where(
+            (self.variance[1:] > 0) & (not self.damped),
+            np.sqrt(self.variance[1:]),
+            self.observed_spread,
+        )
 
     @cached_property
     def clocks(self) -> Float[np.ndarray, "steps 2"]:
@@ -77,9 +86,10 @@ class LinearLaw:
         noise = ratio(spent, spent[-1]).mean(axis=1)
         return np.sqrt(np.stack([np.arange(1, self.steps + 1) / self.steps, noise], axis=1))
 
-    def influence(self, step: int) -> Float[np.ndarray, " step+1"]:
-        """How far each step's noise, up to `step`, moves the state after `step`."""
+    def influence(self, step: int, each: bool = False) -> np.ndarray:
+        """How far each step's noise, up to `step`, moves the state (or `each` component) then."""
         past = slice(step + 1)
         exponent = np.cumsum(self.rate[past], axis=0) * self.dt
         share = np.exp(2 * (exponent - exponent[-1])) * (self.power * self.noise_gain**2)[past]
-        return np.sqrt(ratio(share, self.variance[step + 1]).mean(axis=1))
+        share = ratio(share, self.variance[step + 1])
+        return np.sqrt(share if each else share.mean(axis=1))

@@ -1,14 +1,19 @@
 """A process as seen from its noise-free path."""
 
+from dataclasses import replace
+from typing import Any, Self
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from doobridge.bridge.centre import row
+from doobridge.bridge.centre import noise_free_path, row
+from doobridge.bridge.gauge import log_gauge
 from doobridge.domains import Grid
 from doobridge.processes import Process
 from doobridge.processes.base import State
+from doobridge.processes.damping import Damping
 from doobridge.processes.steered import Steered
 
 
@@ -17,18 +22,46 @@ class Motion(eqx.Module):
 
     process: Process
     grid: Grid
-    centre: Float[Array, "halves *grid d"]
-    log_gauge: Float[Array, "steps+1 *grid d"]
+    origin: State
+    travel: Float[Array, "halves *grid d"]
     dt: float
+    log_gauge: Float[Array, "steps+1 *grid d"]
+    # The noise that has a gauge of one, and whether the gauge differs from point to point.
+    level: Array | None = None
+    is_local: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def of(cls, process: Process, start: Any, grid: Grid, dt: float, steps: int) -> Self:
+        process, grid, start = jax.device_put((process, grid, start))
+        travel = noise_free_path(process, start, grid, dt, steps)
+        return cls(process, grid, start, travel, dt, jnp.zeros((1, *start.shape), jnp.float32))
+
+    def gauged(self, is_local: bool) -> Self:
+        centre = self.origin[None] + self.travel
+        logs, own = log_gauge(self.process, centre, self.grid, self.dt, is_local, self.level)
+        level = own if self.level is None else self.level
+        return replace(self, log_gauge=logs, level=level, is_local=is_local)
+
+    def moved(self, shift: State, steps: int) -> Self:
+        """From another start, in the same units."""
+        origin = self.origin + shift.astype(self.origin.dtype)
+        travel = noise_free_path(self.process, origin, self.grid, self.dt, steps)
+        moved = replace(self, origin=origin, travel=travel)
+        return moved if self.level is None else moved.gauged(self.is_local)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.centre.shape[1:]
+        return self.origin.shape
+
+    @property
+    def damping(self) -> Damping:
+        return self.process.damping(self.grid)
 
     def draw(self, key: Array) -> tuple[Array, Array]:
         return self.process.draw(key, self.grid, self.shape[-1])
 
     def pull(self, i: Array, z: State) -> State:
+        """The drift, without the damping."""
         if not self.process.has_drift:
             return jnp.zeros_like(z)
         moved, still = (self.process.drift(*self._at(i, y)) for y in (z, jnp.zeros(self.shape)))
@@ -64,4 +97,5 @@ class Motion(eqx.Module):
         return jnp.exp((row(self.log_gauge, i) + row(self.log_gauge, i + 1)) / 2)
 
     def _at(self, i: Array, z: State) -> tuple[Array, State, Grid]:
-        return (i + 0.5) * self.dt, row(self.centre, 2 * i + 1) + self._gauge(i) * z, self.grid
+        centre = self.origin + row(self.travel, 2 * i + 1)
+        return (i + 0.5) * self.dt, centre + self._gauge(i) * z, self.grid

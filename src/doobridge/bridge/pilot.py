@@ -1,6 +1,7 @@
 """A short simulation that measures a process's scales, so that nothing needs tuning."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -8,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from doobridge.bridge.centre import noise_free_path
-from doobridge.bridge.gauge import log_gauge, log_profile
-from doobridge.bridge.linear import LinearLaw, mean_decay, ratio
+from doobridge.bridge.gauge import level_of, log_profile
+from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
 from doobridge.domains import Grid
 from doobridge.errors import DivergenceError
+from doobridge.numerics import ratio
 from doobridge.processes import Process
 from doobridge.processes.randomness import Stream, random_key
 
@@ -48,26 +49,29 @@ def _attempt(
     process: Process, start: np.ndarray, grid: Grid, duration: float, steps: int
 ) -> tuple[LinearLaw, float]:
     """The law, and how many times too long its steps are."""
-    centre, dt = start + noise_free_path(process, start, grid, duration, steps), duration / steps
+    dt = duration / steps
+    motion = Motion.of(process, start, grid, dt, steps)
 
-    def run(gauge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        motion = Motion(process, grid, jax.device_put(centre), jax.device_put(gauge), dt)
+    def run(motion: Motion) -> tuple[np.ndarray, np.ndarray]:
         variance, tables = _pilot(motion, random_key(0, Stream.PILOT), steps)
-        return np.asarray(variance, float), np.array(tables, float)
+        return np.asarray(variance, float)[None], np.array(tables, float)
 
-    variance, tables = run(np.zeros((steps + 1, *start.shape), np.float32))
+    # One row a step, so that the run with a gauge needs no compilation of its own.
+    flat = np.zeros((steps + 1, *start.shape), np.float32)
+    variance, tables = run(replace(motion, log_gauge=jax.device_put(flat)))
     gauged = False
     if process.known_variance() is None and np.isfinite(tables).all():
-        gauge, profile = log_gauge(process, centre, grid, dt), log_profile(variance[None])[0]
+        gauge = motion.gauged(is_local=True).log_gauge
+        last, profile = np.asarray(gauge)[-1], log_profile(variance, level_of(variance))[0]
         # Use it only where the paths follow it: a drift may carry the noise elsewhere.
-        gauged = bool(gauge[-1].std() > 0.05 and np.std(profile - gauge[-1]) < 0.7 * profile.std())
-        tables = run(gauge)[1] if gauged else tables
+        gauged = bool(last.std() > 0.05 and np.std(profile - last) < 0.7 * profile.std())
+        tables = run(replace(motion, log_gauge=gauge))[1] if gauged else tables
     rate, power, spread, explicit = tables
     speed, curvature = np.abs(rate), explicit.mean(axis=0).max()
     excess = dt * max(speed.max() / _EXACT_STEP, curvature / _EXPLICIT_STEP)
     if curvature > 0.02 * speed.mean():
         excess = max(excess, dt * speed.mean() / _LINEAR_STEP)
-    law = LinearLaw(duration, rate, power, spread, gauged)
+    law = LinearLaw(duration, rate, power, spread, gauged, bool(motion.damping))
     return law, excess if np.isfinite(tables).all() else math.inf
 
 
@@ -95,11 +99,8 @@ def _pilot(motion: Motion, key: PRNGKeyArray, steps: int) -> tuple[Array, tuple[
         rate = jnp.where(power > 0, -ratio(mean(probe * probe_pull), size, xp=jnp), 0)
         explicit = ratio(mean((probe_pull + each(rate) * probe) ** 2), size, xp=jnp) ** 0.5
 
-        z = (
-            each(jnp.exp(-rate * dt)) * z
-            + each(dt * mean_decay(rate * dt, jnp)) * (pull(z) + each(rate) * z)
-            + each(jnp.sqrt(dt * mean_decay(2 * rate * dt, jnp))) * kick
-        )
+        uniform = each(rate)[0]
+        z = jax.vmap(partial(motion.damping.step, dt, uniform))(z, pull(z) + each(rate) * z, kick)
         return z, (rate, power, mean(z**2) ** 0.5, jnp.where(power > 0, explicit, 0))
 
     z, tables = jax.lax.scan(step, jnp.zeros((_PATHS, *motion.shape)), jnp.arange(steps))

@@ -3,7 +3,8 @@
 import numpy as np
 
 from doobridge.bridge.learned import Bridge
-from doobridge.bridge.learning import learn_far
+from doobridge.bridge.learning import learn_alone, learn_far
+from doobridge.bridge.population import most_central
 from doobridge.bridge.sampling import bridge_states
 from doobridge.processes.randomness import Stream, random_key
 
@@ -20,12 +21,12 @@ class Router:
         bridges, index = list(self.fitted), np.full(len(targets), -1)
         for number, bridge in enumerate(bridges):
             waiting = np.flatnonzero(index < 0)
-            own = [_is_for(bridge, target) for target in targets[waiting]]
+            own = bridge.target is not None and [_is_for(bridge, end) for end in targets[waiting]]
             index[waiting[bridge.covers(targets[waiting]) | own]] = number
             if not (waiting := np.flatnonzero(index < 0)).size:
                 break
             if bridge is bridges[-1]:
-                bridges.append(self._learn(_most_central(targets[waiting])))
+                bridges.append(self._learn(most_central(targets[waiting])))
         return [bridges[number] for number in index]
 
     def _learn(self, target: np.ndarray) -> Bridge:
@@ -33,6 +34,14 @@ class Router:
             # Always shown: the caller asked for a sample, and is about to wait for training.
             self._latest = learn_far(self.fitted[0], target, progress=True)
         return self._latest
+
+
+def bridge_from(many: Bridge, start: np.ndarray) -> Bridge:
+    """The bridge of a population from one start, or a new one if the start is unlike the others."""
+    is_exact = many.operator is None and many.coverage is None
+    if is_exact or (many.population is not None and many.population.covers(many.shift(start))):
+        return many.from_start(start)
+    return learn_alone(many, start, progress=True)
 
 
 def routed_states(
@@ -52,8 +61,3 @@ def routed_states(
 
 def _is_for(bridge: Bridge, target: np.ndarray) -> bool:
     return bridge.target is not None and np.array_equal(bridge.target, target)
-
-
-def _most_central(targets: np.ndarray) -> np.ndarray:
-    distances = np.square(targets - targets.mean(axis=0)).reshape(len(targets), -1).sum(axis=1)
-    return targets[distances.argmin()].copy()

@@ -58,7 +58,7 @@ def states_of(
     steps = wanted * (bridge.law.steps // bridge.steps)
     kept, rows = np.unique(steps, return_inverse=True)
     slots = slots_of(kept, bridge.law.steps)
-    gauge = frame.gauge(np.append(kept, 0))[:, None] if bridge.law.gauged else 1
+    gauge = 1 if frame.chain.motion.level is None else frame.gauge(np.append(kept, 0))[:, None]
 
     def moves(paths: np.ndarray) -> np.ndarray:
         return np.asarray(run(paths, slots, len(kept))) * gauge

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from doobridge.bridge.learned import Bridge
-from doobridge.bridge.linear import ratio
 from doobridge.bridge.sampling import bridge_states, free_states
 from doobridge.bridge.training import train
 from doobridge.errors import DivergenceError
+from doobridge.numerics import ratio
 from doobridge.processes.randomness import Stream, random_key
 
 _PATHS, _BLUR = 2048, 0.15

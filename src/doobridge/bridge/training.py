@@ -37,12 +37,17 @@ _OPTIMISER = optax.chain(
 
 def train(bridge: Bridge, momentum: np.ndarray | None, progress: bool) -> Operator | None:
     """Train in compiled rounds, while a second thread simulates the next round's examples."""
-    settings, law, seed = bridge.settings, bridge.law, bridge.seed
-    if settings.iterations == 0 or law.steps == 1:
+    settings, law, seed, population = bridge.settings, bridge.law, bridge.seed, bridge.population
+    if (
+        settings.iterations == 0
+        or law.steps == 1
+        or (bridge.process.is_linear and settings.known_part)
+    ):
         return None
     chain, view, *_ = bridge.on(bridge.training_grid)
     rounds = math.ceil(settings.iterations / _ITERATIONS_IN_ROUND)
     length = math.ceil(settings.iterations / rounds)
+    count = length * settings.batch_for(math.prod(bridge.training_grid))
     if settings.mirrored:
         process = chain.motion.process.for_one_basis(math.prod(bridge.training_grid))
         chain = replace(chain, motion=replace(chain.motion, process=process))
@@ -51,10 +56,10 @@ def train(bridge: Bridge, momentum: np.ndarray | None, progress: bool) -> Operat
         key = random_key(seed, Stream.EXAMPLES, index)
         random = generator(seed, Stream.BATCHES, index)
         if not settings.mirrored:
-            return whole_paths(chain, length * settings.batch, key)
-        examples = mirrored_pairs(chain, law, momentum, length * settings.batch, key, random)
-        chosen = random.permutation(len(examples.step))[: length * settings.batch]
-        examples = Examples(*(part[chosen] for part in examples))
+            return whole_paths(chain, population, count, key, random)
+        examples = mirrored_pairs(chain, law, momentum, population, count, key, random)
+        chosen = random.permutation(len(examples.step))[:count]
+        examples = jax.tree.map(lambda part: part[chosen], examples)
         return _blurred(bridge, examples, random) if settings.blur else examples
 
     operator = view.new_operator(settings.width, generator(seed, Stream.WEIGHTS))
@@ -62,7 +67,7 @@ def train(bridge: Bridge, momentum: np.ndarray | None, progress: bool) -> Operat
 
     def batches(examples: Examples) -> Examples:
         examples = examples._replace(label=examples.label / scale)
-        return Examples(*(part.reshape(length, -1, *part.shape[2:]) for part in examples))
+        return jax.tree.map(lambda part: part.reshape(length, -1, *part.shape[2:]), examples)
 
     with workers(1) as background:
         fresh = simulate(0)
@@ -104,17 +109,12 @@ def _metric(bridge: Bridge, examples: Examples) -> Float[np.ndarray, "points poi
     root = np.sqrt(bridge.domain.quadrature(bridge.training_grid))
     if not bridge.settings.mirrored:
         return np.diag(root**2).astype(np.float32)
-    spectrum, axes = _modes(bridge, examples, root)
+    z = examples.deviation[:, 0] * bridge.moments.inverse_spread[examples.step[:, 0], None]
+    z = z.swapaxes(0, 1).reshape(len(root), -1) * root[:, None]
+    spectrum, axes = np.linalg.eigh(z @ z.T / z.shape[1])
     weights = (spectrum / spectrum[-1] + _FAINTEST) ** (0 if bridge.settings.blur else -0.5)
     weights /= weights @ spectrum / spectrum.sum()
     return (np.outer(root, root) * (axes * weights @ axes.T)).astype(np.float32)
-
-
-def _modes(bridge: Bridge, examples: Examples, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The variances and shapes of the scaled deviations' modes, with points weighted by `root`."""
-    z = examples.deviation[:, 0] * bridge.moments.inverse_spread[examples.step[:, 0], None]
-    z = z.swapaxes(0, 1).reshape(len(root), -1) * root[:, None]
-    return np.linalg.eigh(z @ z.T / z.shape[1])
 
 
 def _blurred(bridge: Bridge, pairs: Examples, random: np.random.Generator) -> Examples:
@@ -136,7 +136,7 @@ def _refuse_above(limit: float, losses: Array) -> None:
 
 def _loss(operator: Operator, view: View, moments: Moment, metric: Array, batch: Examples) -> Array:
     """The squared error less the labels' own square, which is noise that no operator changes."""
-    push = view.push(operator, moments.at(batch.step), batch.deviation)
+    push = view.moved(batch.shift).push(operator, moments.at(batch.step), batch.deviation)
     error = jnp.einsum("pq,sqd->spd", metric, push) * (push - 2 * batch.label)
     return jnp.mean(batch.weight[:, None] * jnp.sum(error, axis=1))
 

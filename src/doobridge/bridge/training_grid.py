@@ -1,5 +1,7 @@
 """The default training grid: the coarsest that resolves the noise."""
 
+import math
+
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
@@ -11,7 +13,6 @@ from doobridge.processes.probe import check_process, is_pointwise
 from doobridge.processes.randomness import Stream, random_key
 
 _DRAWS = 64
-_SIZES = (16, 24, 32, 48, 64)
 # The share of the noise's variance that may lie beyond half of the grid's modes. The other half
 # is room for the products that a nonlinear drift makes.
 _UNRESOLVED = 0.02
@@ -35,7 +36,8 @@ def _resolving(process: Process, start: np.ndarray, domain: Domain, duration: fl
     def capped(size: int) -> Shape:
         return tuple(min(size, given) for given in start.shape[:-1])
 
-    probe = capped(4 * _SIZES[-1])
+    sizes = domain.training_sizes
+    probe = capped(4 // domain.axes * sizes[-1])
     moved, near = process.recentred(domain.interpolate(start, probe))
     times = (np.arange(_DRAWS) + 0.5) / _DRAWS * duration
     draws = _draws(moved, near, Grid.of(domain, probe), times, random_key(0, Stream.PILOT))
@@ -47,14 +49,17 @@ def _resolving(process: Process, start: np.ndarray, domain: Domain, duration: fl
         lost = np.sum((noise - (synthesis @ (analysis @ noise)).real) ** 2, axis=(0, 1))
         return float(np.max(lost[total > 0] / total[total > 0], initial=0))
 
-    is_white = unresolved(min(_SIZES[-1], min(probe) // 2 + 2)) > 0.5
+    is_white = unresolved(min(sizes[-1], min(probe) // 2 + 2)) > 0.5
     if is_white and process.smoothness_in_space() is None:
         # Nearly white noise: if the points do not interact, every grid looks alike. If they do,
         # each grid has a law of its own.
         own = start.shape[:-1]
         alike = is_pointwise(process, start, Grid.of(domain, own), duration)
-        return capped(_SIZES[0]) if alike else own
-    return capped(next((size for size in _SIZES if unresolved(size) < _UNRESOLVED), _SIZES[-1]))
+        return capped(sizes[0]) if alike else own
+    detail, places = process.finest_detail(), domain.locate(probe).reshape(math.prod(probe), -1)
+    least = 0 if detail is None else np.ptp(places, axis=0).max() / detail
+    fitting = (size for size in sizes if size >= least and unresolved(size) < _UNRESOLVED)
+    return capped(next(fitting, sizes[-1]))
 
 
 @jax.jit

@@ -1,7 +1,8 @@
 """How the operator sees a state on one grid: unit-free inputs in, a unit-free push out."""
 
 import math
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -9,15 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge.bridge.linear import LinearLaw, ratio
+from doobridge.bridge.linear import LinearLaw
+from doobridge.bridge.population import Population
 from doobridge.bridge.settings import Settings
-from doobridge.domains import Domain, Shape
+from doobridge.domains import Domain, Shape, Transfer
+from doobridge.numerics import gaussian_kernel, ratio
 from doobridge.operator import Operator, Plan
 from doobridge.processes import Process
 
 CLOCKS = 2
 # The learned part of a flow's drift is a product of velocity fields, so its length is shorter.
 _SMOOTHING = 0.5
+_RIDGE = 1e-4
 
 Batch = Float[Array, "samples points d"]
 
@@ -46,27 +50,31 @@ class Smoothing(eqx.Module):
 
     anchors: Float[Array, "anchors d"]
     points: Float[Array, "points d"]
-    restriction: Float[Array, "anchors points"] | None
-    extension: Float[Array, "points anchors"]
     inverse_width: Float[Array, ""]
 
-    def restrict(self, z: Batch) -> Batch:
-        return z if self.restriction is None else jnp.einsum("ap,spd->sad", self.restriction, z)
-
-    def __call__(self, push: Batch, z_at_anchors: Batch, z: Batch) -> Batch:
-        anchors = self.anchors[None] + z_at_anchors * self.inverse_width
-        points = self.points[None] + z * self.inverse_width
-        axes = range(z.shape[-1])
+    def __call__(self, push: Batch, moves_at_anchors: Batch, moves: Batch) -> Batch:
+        anchors = self.anchors[None] + moves_at_anchors * self.inverse_width
+        points = self.points[None] + moves * self.inverse_width
+        axes = range(moves.shape[-1])
         kernel = jnp.exp(-sum((points[:, :, None, k] - anchors[:, None, :, k]) ** 2 for k in axes))
         summed = jnp.stack([(kernel * push[:, None, :, k]).sum(axis=2) for k in axes], axis=-1)
         return summed / (kernel.sum(axis=2)[..., None] + 1e-3)
 
 
 class View(eqx.Module):
+    """Where the learned part is smooth, under a flow or damping, the operator runs on the training
+    grid alone, between `restriction` and `extension`. `shift` leads from the central start of a
+    population to each sample's own.
+    """
+
     plan: Plan
     scenery: Float[Array, "points features"]
     inverse_reach: Float[Array, " d"]
+    inverse_size: Float[Array, " d"]
     smoothing: Smoothing | None
+    restriction: Transfer | None
+    extension: Transfer | None
+    shift: Batch | None = None
 
     @classmethod
     def of(
@@ -74,6 +82,7 @@ class View(eqx.Module):
         process: Process,
         domain: Domain,
         landmarks: list[np.ndarray],
+        population: Population | None,
         law: LinearLaw,
         grid: Shape,
         training_grid: Shape,
@@ -84,28 +93,42 @@ class View(eqx.Module):
         def on(shape: Shape, state: np.ndarray) -> np.ndarray:
             return domain.interpolate(state, shape).reshape(-1, state.shape[-1])
 
-        coarse = on(training_grid, landmarks[0])
-        middle, reach = coarse.mean(axis=0), law.spread.max(axis=0)
-        smoothing, length = None, process.smoothness_in_space()
+        coarse, fine = on(training_grid, landmarks[0]), on(grid, landmarks[0])
+        reach, length = law.spread.max(axis=0), process.smoothness_in_space()
+        smoothing = restriction = extension = None
         if length is not None:
-            width = np.sqrt(2) * _SMOOTHING * length
-            same = grid == training_grid
-            smoothing = Smoothing(
-                _single((coarse - middle) / width),
-                _single((on(grid, landmarks[0]) - middle) / width),
-                None if same else _single(domain.resampling(grid, training_grid)),
-                _single(np.eye(len(coarse)) if same else domain.resampling(training_grid, grid)),
-                _single(1 / width),
-            )
+            width, middle = np.sqrt(2) * _SMOOTHING * length, coarse.mean(axis=0)
+            smoothing = Smoothing((coarse - middle) / width, (fine - middle) / width, 1 / width)
+        if (length is not None or law.damped) and grid != training_grid:
+            restriction = domain.transfer(grid, training_grid)
+            extension = domain.transfer(training_grid, grid)
+            if length is not None and not domain.has_every_grid:
+                extension = _through_space(coarse, fine, length)
             grid = training_grid
         features = [np.ones((math.prod(grid), 1)), domain.embedding(grid)]
         for state in landmarks:
             seen = on(training_grid, state)
+            size = np.hypot(seen.std(axis=0), 0 if population is None else population.spread)
             # A nearly constant state must not have its rounding errors scaled up into features.
-            size = np.maximum(seen.std(axis=0), 0.01 * reach)
-            features.append(ratio(on(grid, state) - seen.mean(axis=0), size))
-        scenery, plan = np.hstack(features), Plan.of(domain, grid, training_grid, settings.levels)
-        return cls(plan, _single(scenery), _single(ratio(1, reach)), smoothing)
+            inverse_size = ratio(1, np.maximum(size, 0.01 * reach))
+            features.append((on(grid, state) - seen.mean(axis=0)) * inverse_size)
+        plan = Plan.of(domain, grid, training_grid, settings.levels)
+        parts = (
+            np.hstack(features),
+            ratio(1, reach),
+            inverse_size,
+            smoothing,
+            restriction,
+            extension,
+        )
+        return cls(plan, *jax.tree.map(_single, parts))
+
+    def moved(self, shift: Any) -> Self:
+        if shift is None:
+            return self
+        if self.smoothing is not None:
+            shift = shift - shift.mean(axis=1, keepdims=True)
+        return replace(self, shift=shift.astype(np.float32))
 
     def new_operator(self, width: int, random: np.random.Generator) -> Operator:
         d = len(self.inverse_reach)
@@ -115,22 +138,31 @@ class View(eqx.Module):
         """The learned part of the drift, in units of the known part's typical size."""
         if operator is None:
             return jnp.zeros_like(z)
-        seen = z if self.smoothing is None else self.smoothing.restrict(z)
-        state = seen.transpose(1, 2, 0)
-        inputs = [
-            state * moment.inverse_spread.T[None],
-            state * self.inverse_reach[None, :, None],
-            jnp.broadcast_to(self.scenery[..., None], (*self.scenery.shape, len(z))),
-        ]
-        push = operator(jnp.concatenate(inputs, axis=1), moment.clocks.T, self.plan)
+        restrict, extend = (way or (lambda x: x) for way in (self.restriction, self.extension))
+        seen = restrict(z)
+        state, scenery = seen.transpose(1, 2, 0), self.scenery[..., None]
+        scenery = jnp.broadcast_to(scenery, (*self.scenery.shape, len(z)))
+        moves, seen_moves = z, seen
+        if self.shift is not None:
+            shift = restrict(self.shift)
+            moves, seen_moves = z + self.shift, seen + shift
+            start = shift.transpose(1, 2, 0) * self.inverse_size[None, :, None]
+            scenery = scenery.at[:, -z.shape[-1] :].add(start)
+        scaled = [state * moment.inverse_spread.T[None], state * self.inverse_reach[None, :, None]]
+        push = operator(jnp.concatenate([*scaled, scenery], axis=1), moment.clocks.T, self.plan)
         push = push.transpose(2, 0, 1)
         if self.smoothing is None:
-            return push
-        push = self.smoothing(push, seen, z)
+            return extend(push)
+        push = self.smoothing(push, seen_moves, moves)
         if moment.balance is None:
             return push
-        excess = moment.balance @ (seen * moment.inverse_spread[:, None])
-        return push - jnp.einsum("pa,sad->spd", self.smoothing.extension, excess)
+        return push - extend(moment.balance @ (seen * moment.inverse_spread[:, None]))
+
+
+def _through_space(anchors: np.ndarray, points: np.ndarray, length: float) -> Transfer:
+    """Interpolation by the flow's own kernel, so that landmarks that are close get like values."""
+    gram = gaussian_kernel(anchors, anchors, length) + _RIDGE * np.eye(len(anchors))
+    return Transfer((np.linalg.solve(gram, gaussian_kernel(anchors, points, length)).T,))
 
 
 def _single(values: np.ndarray) -> Array:

@@ -13,6 +13,7 @@ from doobridge.cli.bridging import bridge, demo
 from doobridge.cli.estimating import estimate
 from doobridge.cli.models import check, fit, sample
 from doobridge.cli.report import info
+from doobridge.cli.results import export, plot
 from doobridge.errors import DoobridgeError, InputError
 
 app = typer.Typer(
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (bridge, demo, fit, sample, check, estimate, info):
+for command in (info, bridge, plot, export, demo, fit, sample, check, estimate):
     app.command()(command)
 
 

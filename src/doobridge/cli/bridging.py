@@ -1,7 +1,8 @@
-"""`bridge` and `demo`: from two outlines to a result, with every choice made for the user."""
+"""`bridge` and `demo`: from raw files to a result, with every choice made for the user."""
 
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,46 +11,117 @@ from typer import Argument, Option
 
 import doobridge as db
 from doobridge import arguments
-from doobridge.cli import options
-from doobridge.cli.inputs import Specimen, check_destinations, check_outlines, read_specimen
+from doobridge.cli import options, outputs
+from doobridge.cli.ends import Ends, plain_ends, prepared_ends, read_pairs
+from doobridge.cli.inputs import check_destinations, choose, kind_of_ends, open_file
+from doobridge.cli.options import DomainName, Format, Match
+from doobridge.cli.problems import ProcessOptions, make_domain
 from doobridge.errors import InputError
+from doobridge.files import Writers
+from doobridge.shapes import Kind
 from doobridge.shapes.generated import butterfly
 
-_FILES = ("paths.npz", "bridge.png", "summary.json", "model.bridge")
 _QUICK_CHECK = 256
+_DOMAINS = {kind: domain for domain, kind in options.KINDS.items()}
+
+
+@dataclass(frozen=True)
+class _Job:
+    process: ProcessOptions
+    n: int
+    seed: int
+    fitting: dict[str, Any]
+    noise: float = 0.0
+    pairs: Any = "independent"
 
 
 def bridge(
     start: options.ShapeFile,
-    target: Annotated[Path | None, Argument(help="The same points, in another shape.")] = None,
+    target: Annotated[Path | None, Argument(help="A second file, if the target is in one.")] = None,
     out: options.Folder = Path("bridge"),
     from_name: options.FromName = None,
     to_name: options.ToName = None,
+    metadata: options.Metadata = None,
+    members: options.Members = False,
+    pairs: Annotated[
+        Path | None, Option(help="A table with the names of a start and a target in each row.")
+    ] = None,
+    part: options.Part = None,
+    kind: options.ShapeKind = None,
+    match: options.Matching = Match.AUTO,
+    no_align: options.NoAlign = False,
+    keep_size: options.KeepSize = False,
+    reflect: options.Reflect = False,
     n: options.Count = 64,
     seed: options.Seed = 0,
-    amplitude: options.Amplitude = None,
-    length: options.Length = None,
+    formats: options.Formats = None,
     noise: options.Noise = 0.0,
     observed: options.Observed = None,
+    process: options.ProcessName = None,
+    amplitude: options.Amplitude = None,
+    length: options.Length = None,
+    rate: options.Rate = None,
+    mean: options.Mean = None,
+    diffusivity: options.Diffusivity = None,
+    domain: Annotated[
+        DomainName | None,
+        Option(case_sensitive=False, help="Take the states as they are, as functions on this."),
+    ] = None,
+    ends: options.Ends = options.UNIT_ENDS,
+    sides: options.Sides = options.UNIT_SIDES,
+    duration: options.Duration = 1.0,
+    steps: options.Steps = 100,
     iterations: options.Iterations = None,
-    no_align: Annotated[
-        bool, Option("--no-align", help="Take the points as given, as is also the default.")
-    ] = False,
 ) -> None:
-    """Bridge two outlines by a Kunita flow, chosen from the shapes unless you set it."""
-    if target is None and (from_name is None or to_name is None):
+    """Prepare two shapes, choose a process, and bridge them."""
+    if target is None and pairs is None and None in (from_name, to_name):
         raise InputError("give two files, or one file with --from and --to")
-    files = [start, target or start]
-    first = read_specimen(files[0], from_name, "--from")
-    last = read_specimen(files[1], to_name, "--to", observed)
-    check_outlines(first, last)
-    given = {"amplitude": amplitude, "length": length}
-    for name, value in given.items():
-        if value is not None:
-            arguments.positive(f"--{name}", value)
-    arguments.finite("--noise", noise)
-    check_destinations([out / name for name in _FILES], files)
-    _run(first, last, out, n, seed, given, noise, options.training(iterations))
+    members, planar = members or pairs is not None, domain is not None and domain.is_planar
+    if members and (noise or observed):
+        raise InputError("--noise and --observed are for one target, not for --members or --pairs")
+    # Of two files, the metadata describe those from which a group is chosen.
+    one = open_file(start, planar, metadata if from_name or not to_name else None, part)
+    other = (
+        one if target is None else open_file(target, planar, (to_name and metadata) or None, part)
+    )
+    pairing: Any = "independent"
+    if pairs is None:
+        first, last = (
+            choose(one, from_name, "--from", members),
+            choose(other, to_name, "--to", members),
+        )
+    elif from_name or to_name:
+        raise InputError("--pairs names both ends, so leave out --from and --to")
+    else:
+        first, last, pairing = read_pairs(pairs, (one, other))
+    check_destinations(outputs.result_files(out, formats), [start, target, metadata, pairs])
+
+    is_function = one[first.first].shape[-1] == 1 or domain in (
+        DomainName.TORUS,
+        DomainName.RECTANGLE,
+    )
+    numbers = {"rate": rate, "mean": mean, "diffusivity": diffusivity}
+    default = "brownian" if is_function else "kunita"
+    chosen = ProcessOptions.of(process or default, amplitude=amplitude, length=length, **numbers)
+    how: dict[str, Any] = {}
+    if domain is None and not is_function:
+        how = {"kind": kind or kind_of_ends(first, last), "match": match, "align": not no_align}
+        how |= {"keep_size": keep_size, "reflect": reflect}
+        ready = prepared_ends(first, last, how, members, observed)
+        domain = _DOMAINS[how["kind"]]
+    else:
+        domain = domain or _DOMAINS[kind or Kind.OPEN]
+        ready = plain_ends(first, last, options.KINDS.get(domain), members, observed)
+    arguments.fits_in_memory(n, (steps + 1) * ready.targets[0].nbytes)
+    outputs.check_formats(formats, ready.targets[0])
+
+    fitting = {"domain": make_domain(domain, ends, sides), "duration": duration, "steps": steps}
+    noise = arguments.finite("--noise", noise) * ready.scale
+    job = _Job(chosen, n, seed, fitting | options.training(iterations), noise, pairing)
+    summary: dict[str, Any] = {"start": first.source, "target": last.source}
+    summary |= {"observed": observed, "part": part}
+    summary |= {"from": first.summary(), "to": last.summary(), "options": how}
+    outputs.write(out, _run(ready, job, summary, formats or [])[1])
 
 
 def demo(
@@ -59,56 +131,57 @@ def demo(
     iterations: options.Iterations = None,
 ) -> None:
     """Bridge two generated butterflies, and write a figure and an animation."""
-    check_destinations([out / name for name in (*_FILES, "bridge.gif")], [])
-    start = Specimen("start", "generated", butterfly(span=0.92, tail=0.85))
-    target = Specimen("target", "generated", butterfly(span=1.14, tail=1.25))
-    given = dict.fromkeys(["amplitude", "length"])
-    paths = _run(start, target, out, n, seed, given, 0.0, options.training(iterations))
-    from doobridge.plots import save_animation
-
-    save_animation(paths, db.Circle(), out / "bridge.gif")
-    print(out / "bridge.gif")
+    check_destinations([*outputs.result_files(out, None), out / "bridge.gif"], [])
+    start, target = butterfly(span=0.92, tail=0.85), butterfly(span=1.14, tail=1.25)
+    ends = Ends(start[None], target[None], ("start", "target"), Kind.CLOSED)
+    fitting = {"domain": db.Circle()} | options.training(iterations)
+    job = _Job(ProcessOptions.of("kunita"), n, seed, fitting)
+    paths, files = _run(ends, job, {"start": "generated", "target": "generated"}, [])
+    outputs.write(out, files | {"bridge.gif": outputs.animation_writer(paths, kind=ends.kind)})
 
 
 def _run(
-    start: Specimen,
-    target: Specimen,
-    out: Path,
-    n: int,
-    seed: int,
-    given: dict[str, Any],
-    noise: float,
-    training: dict[str, Any],
-) -> "db.Paths":
-    began, seen = time.perf_counter(), target.seen
-    arguments.fits_in_memory(n, 101 * target.points.nbytes)
-    choice = db.choose_kunita(start.points[seen], target.points[seen], **given)
-    flow = choice.process
-    print(f"Kunita flow: amplitude {flow.amplitude:.3g}, length {flow.length:.3g}", file=sys.stderr)
-    # An inexact target is not where the paths end; sampling trains for their ends if it must.
-    end = target.points if noise == 0 and seen.all() else None
-    model = db.fit(
-        flow, start.points, domain=db.Circle(), target=end, seed=seed, progress=True, **training
-    )
-    paths = model.sample(target.points, n=n, seed=seed, noise=noise, observed=seen, progress=True)
-    report = model.check(_QUICK_CHECK, seed, progress=True)
-    print(f"Calibration {report.verdict}", file=sys.stderr)
-    summary = {
-        "start": start.source,
-        **target.summary(noise),
-        "aligned": False,
-        "n": n,
-        "seed": seed,
-        "chosen": [name for name, value in given.items() if value is None],
-        "residual_share": choice.residual_share,
-    }
-    if target.points.shape[1] == 2:
-        crossed = db.crosses_itself(paths.values).any(axis=1)
-        summary["untangled_outlines"] = paths.untangled
-        summary["share_without_crossings"] = float(np.mean(~crossed))
-    summary |= {"seconds": round(time.perf_counter() - began, 1), "check": report.as_dict()}
-    from doobridge.cli import outputs
+    ends: Ends, job: _Job, summary: dict[str, Any], formats: list[Format]
+) -> tuple["db.Paths", Writers]:
+    from doobridge.model.pairing import pairs_of
 
-    files = outputs.of_paths(model, paths, start.label, target, summary)
-    outputs.write(out, files | {"model.bridge": model.save})
-    return paths
+    began, domain = time.perf_counter(), job.fitting["domain"]
+    domain.check_shape("the start", ends.starts.shape[1:])
+    domain.check_shape("the target", ends.targets.shape[1:], ends.starts.shape[-1])
+    pairs = pairs_of(job.pairs, len(ends.starts), len(ends.targets), job.n, job.seed)
+    grid, distinct = ends.targets.shape[1:-1], np.unique(pairs, axis=0)
+    process, choice = job.process.for_gaps(
+        np.array([domain.interpolate(ends.starts[k], grid) for k in distinct[:, 0]]),
+        ends.targets[distinct[:, 1]],
+        domain,
+        job.fitting.get("duration", 1.0),
+    )
+    print(outputs.spelled(process), file=sys.stderr)
+
+    fitting: dict[str, Any] = job.fitting | {"seed": job.seed, "progress": True}
+    if len(ends.starts) == len(ends.targets) == 1:
+        (start,), (target,) = ends.starts, ends.targets
+        # An inexact target is not where the paths end; sampling trains for their ends if it must.
+        end = target if job.noise == 0 and ends.seen.all() else None
+        model = db.fit(process, start, target=end, **fitting)
+        paths = model.sample(
+            target, job.n, job.seed, noise=job.noise, observed=ends.seen, progress=True
+        )
+    else:
+        model = db.fit(process, starts=ends.starts, **fitting)
+        paths = model.sample_pairs(
+            ends.starts, ends.targets, pairs=pairs, seed=job.seed, progress=True
+        )
+        names = [summary[end]["specimens"] for end in ("from", "to")]
+        summary["pairing"] = "independent" if isinstance(job.pairs, str) else "given"
+        summary["pairs"] = [[names[0][i], names[1][j]] for i, j in pairs]
+    model.notes = {"preparation": summary["options"]} if summary.get("options") else {}
+
+    summary |= {"n": job.n, "seed": job.seed, "noise": job.noise, **choice}
+    if model.steps > 1:
+        report = model.check(_QUICK_CHECK, job.seed, progress=True)
+        print(f"Calibration {report.verdict}", file=sys.stderr)
+        summary["check"] = report.as_dict()
+    summary["seconds"] = round(time.perf_counter() - began, 1)
+    files = outputs.of_paths(model, paths, ends, summary, formats)
+    return paths, files | {"model.bridge": model.save}

@@ -8,9 +8,10 @@ import numpy as np
 from typer import Argument, Option
 
 import doobridge as db
-from doobridge.cli import options
-from doobridge.cli.inputs import check_correspondence, check_destinations, read_all, read_specimen
-from doobridge.cli.options import DomainName, ProcessName
+from doobridge.cli import options, outputs
+from doobridge.cli.inputs import check_destinations, choose, complete, open_file
+from doobridge.cli.options import DomainName
+from doobridge.cli.problems import ProcessOptions, make_domain
 from doobridge.errors import InputError
 from doobridge.shapes import radius
 
@@ -23,41 +24,57 @@ def estimate(
     ] = None,
     out: Annotated[Path | None, Option(help="A folder for the figure and the data.")] = None,
     from_name: options.FromName = None,
-    process: options.Kind = ProcessName.KUNITA,
+    align: Annotated[
+        bool, Option("--align", help="First match and align each shape to the start.")
+    ] = False,
+    process: options.ProcessName = "kunita",
     amplitude: options.Amplitude = None,
     length: options.Length = None,
     rate: options.Rate = None,
     mean: options.Mean = None,
+    diffusivity: options.Diffusivity = None,
     fixed: Annotated[list[str] | None, Option(help="A parameter to keep as given.")] = None,
     domain: options.Where = DomainName.CIRCLE,
-    ends: options.Ends = (0.0, 1.0),
-    duration: Annotated[float, Option(min=1e-300, help="The time from start to target.")] = 1.0,
+    ends: options.Ends = options.UNIT_ENDS,
+    sides: options.Sides = options.UNIT_SIDES,
+    duration: options.Duration = 1.0,
     seed: options.Seed = 0,
 ) -> None:
     """Estimate a process's parameters and the observation noise. Options are the first guess."""
-    first = read_specimen(start, from_name, "--from")
-    observed = [shape for path in targets or [start] for shape in read_all(path)]
-    observed = [shape for shape in observed if not np.array_equal(shape.points, first.points)]
+    numbers = {"rate": rate, "mean": mean, "diffusivity": diffusivity}
+    chosen = ProcessOptions.of(process or "kunita", amplitude=amplitude, length=length, **numbers)
+    first = choose(open_file(start, domain.is_planar), from_name, "--from")
+    origin, observed = first.whole("--from"), []
+    for path in targets or [start]:
+        for name, shape in open_file(path, domain.is_planar).items():
+            if np.array_equal(complete(shape, f"{path}, shape {name}"), origin):
+                continue
+            if align:
+                kind = options.KINDS.get(domain)
+                shape = db.prepare(origin, shape, kind=kind, keep_start=True).target
+            if shape.shape != origin.shape:
+                raise InputError(
+                    f"the points must correspond, but {first.source} is {origin.shape} and {path}, "
+                    f"shape {name} is {shape.shape}. Outlines can be matched with --align"
+                )
+            observed.append(shape)
     if not observed:
         raise InputError("give one or more observed shapes that differ from the start")
-    for shape in observed:
-        check_correspondence(first, shape)
-    given = {"amplitude": amplitude, "length": length, "rate": rate, "mean": mean}
-    if unset := [name for name in fixed or [] if name in given and given[name] is None]:
+    options_ = ("amplitude", "length", *numbers)
+    if unset := [name for name in fixed or [] if name in options_ and name not in chosen.given]:
         raise InputError(f"--fixed {unset[0]} needs its value: give --{unset[0]}")
     if out is not None:
         check_destinations([out / "estimate.json", out / "estimate.png"], [start, *(targets or [])])
 
-    shapes = np.stack([shape.points for shape in observed])
-    if amplitude is None:
-        given["amplitude"] = float(np.sqrt(np.mean((shapes - first.points) ** 2) / duration))
-    if length is None and process is ProcessName.KUNITA:
-        given["length"] = radius(first.points) / 2 or 1.0
+    shapes = np.stack(observed)
+    guess = {"amplitude": float(np.sqrt(np.mean((shapes - origin) ** 2) / duration))}
+    if chosen.name == "kunita":
+        guess["length"] = radius(origin.reshape(-1, origin.shape[-1])) / 2 or 1.0
     result = db.estimate(
-        options.make_process(process, **given),
-        first.points,
+        chosen.make(**guess),
+        origin,
         shapes,
-        domain=options.make_domain(domain, ends),
+        domain=make_domain(domain, ends, sides),
         duration=duration,
         seed=seed,
         fixed=fixed or (),
@@ -66,8 +83,9 @@ def estimate(
     print(result)
     if out is not None:
         from doobridge import plots
-        from doobridge.cli import outputs
 
-        summary = {"start": first.source, "duration": duration, "seed": seed} | result.as_dict()
-        data, figure = partial(outputs.save_json, summary), plots.likelihood(result)
-        outputs.write(out, {"estimate.json": data, "estimate.png": figure.savefig})
+        summary = {"start": first.source, "aligned": align, "duration": duration, "seed": seed}
+        data = partial(outputs.save_json, summary | result.as_dict())
+        outputs.write(
+            out, {"estimate.json": data, "estimate.png": plots.likelihood(result).savefig}
+        )

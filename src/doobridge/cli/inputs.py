@@ -1,122 +1,142 @@
-"""Shapes and destinations from the command line, checked before any long work."""
+"""The shapes that the command line names, checked before any long work."""
 
 import os
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from doobridge.errors import InputError
-from doobridge.shapes import read_shapes
+from doobridge.shapes import Kind, Shapes, procrustes_mean, read_fields, read_shapes
+from doobridge.shapes.kinds import common_kind, kind_of_parts
+from doobridge.shapes.names import listed
 
 
-@dataclass(frozen=True)
-class Specimen:
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """One specimen of a file, or a group of them."""
+
     label: str
     source: str
-    points: np.ndarray
-    observed: str | None = None
+    members: Shapes
+    file: Shapes
 
-    @cached_property
-    def seen(self) -> np.ndarray:
-        """The mask of the points that count, which must all be present."""
-        present = np.isfinite(self.points).all(axis=1)
-        seen = _mask(self.observed, present)
-        if (lost := np.flatnonzero(seen & ~present)).size:
-            raise InputError(
-                f"{self.source}: point {lost[0] + 1} is missing or not finite. A target's missing "
-                "points are filled in with --observed present"
-            )
-        if not seen.any():
-            raise InputError(f"{self.source}: --observed {self.observed} leaves no point")
-        return seen
+    @property
+    def first(self) -> str:
+        return next(iter(self.members))
 
-    def summary(self, noise: float) -> dict[str, Any]:
-        counts = {"points": len(self.points), "points_observed": int(self.seen.sum())}
-        return {"target": self.source, **counts, "observed": self.observed, "noise": noise}
+    def single(self, option: str) -> np.ndarray:
+        if len(self.members) > 1:
+            raise InputError(f"{self.source} is a group of {len(self.members)}: give {option} one")
+        return self.members[self.first]
+
+    def whole(self, option: str) -> np.ndarray:
+        return complete(self.single(option), self.source)
+
+    def mean(self, **how: Any) -> np.ndarray:
+        """The specimen itself, or the group's Procrustes mean."""
+        if len(self.members) == 1:
+            return self.members[self.first]
+        return procrustes_mean(self.members, **how)
+
+    def summary(self) -> dict[str, Any]:
+        about: dict[str, Any] = {
+            "label": self.label,
+            "file": str(Path(self.file.source).absolute()),
+        }
+        table = self.file.metadata_file
+        about |= {"metadata": self.file.metadata, "metadata_file": table and str(table.absolute())}
+        return about | {"specimens": list(self.members)}
 
 
-def read_specimen(
-    path: Path, name: str | None, option: str, observed: str | None = None
-) -> Specimen:
-    """The shape called `name` in the file, or its only one."""
-    shapes = read_shapes(path)
-    if name is None and len(shapes) > 1:
+def open_file(
+    path: Path, planar: bool, metadata: Path | None = None, part: str | None = None
+) -> Shapes:
+    """`planar` is for a domain whose grid has two axes."""
+    shapes = read_fields(path) if planar else read_shapes(path)
+    shapes = shapes if metadata is None else shapes.with_metadata(metadata)
+    return shapes if part is None else shapes.part(part)
+
+
+def choose(file: Shapes, name: str | None, option: str, every: bool = False) -> Choice:
+    """What `name` stands for in the file; without one, its only shape, or `every` one."""
+    if name is None and len(file) > 1 and not every:
         raise InputError(
-            f"{path} holds {len(shapes)} shapes (in a table, empty rows end a shape): "
-            f"choose one with {option}"
+            f"{file.source} holds {len(file)} shapes ({listed(list(file), 4)}): choose one with "
+            f"{option}"
         )
-    if name is not None and name not in shapes:
-        raise InputError(f"{path} has no shape {name!r}; it has {_listed(list(shapes))}")
-    return _specimen(path, name, shapes[name or next(iter(shapes))], observed)
+    stem = Path(file.source).stem
+    if name is None:
+        return Choice(stem, file.source, file, file)
+    members = file.select(name)
+    name = next(iter(members)) if len(members) == 1 else name
+    label = f"{stem} {name}" if name.isdigit() else name
+    return Choice(
+        label, f"{file.source}, {'shape' if len(members) == 1 else 'group'} {name}", members, file
+    )
 
 
-def read_all(path: Path) -> list[Specimen]:
-    return [_specimen(path, name, points, None) for name, points in read_shapes(path).items()]
+def kind_of_ends(start: Choice, target: Choice) -> Kind:
+    if start.file is target.file:
+        return start.file.kind
+    declared = (kind_of_parts(end.file.parts.values()) for end in (start, target))
+    return next(filter(None, declared), None) or common_kind(
+        [*start.file.values(), *target.file.values()]
+    )
 
 
-def _specimen(path: Path, name: str | None, points: np.ndarray, observed: str | None) -> Specimen:
-    names = (path.stem, str(path))
-    if name is not None:
-        names = f"{path.stem} {name}", f"{path}, shape {name}"
-    specimen = Specimen(*names, points, observed)
-    _ = specimen.seen  # refuse a wrong mask now, not after training
-    return specimen
+def check_units(*ends: Choice) -> None:
+    """Sizes cannot be compared between specimens in pixels and others in millimetres."""
+    scales = {name: scale for end in ends for name, scale in end.members.scales.items()}
+    bare = [name for name, scale in scales.items() if scale is None]
+    if 0 < len(bare) < len(scales) and len({end.file.source for end in ends}) == 1:
+        raise InputError(
+            f"{listed(bare, 4)}: no SCALE=, so sizes cannot be compared with the others'. Leave "
+            "out --keep-size and --no-align, or add the scale"
+        )
 
 
-def _mask(observed: str | None, present: np.ndarray) -> np.ndarray:
+def complete(points: np.ndarray, source: str) -> np.ndarray:
+    if (lost := np.argwhere(np.isnan(points))).size:
+        raise InputError(f"{source}: point {lost[0, 0] + 1} is missing or not finite")
+    return points
+
+
+def as_observed(points: np.ndarray, observed: str | None, source: str) -> np.ndarray:
+    """With NaN for the points that `--observed` leaves out."""
     if observed is None or observed.lower() == "present":
-        return present | (observed is None)
+        return points
+    seen = _mask(observed, points.shape[:-1])[..., None]
+    complete(np.where(seen, points, 0), source)
+    if not seen.any():
+        raise InputError(f"{source}: --observed {observed} leaves no point")
+    return np.where(seen, points, np.nan)
+
+
+def _mask(observed: str, grid: tuple[int, ...]) -> np.ndarray:
+    seen = np.zeros(grid, bool).ravel()
     if not re.fullmatch(r"[\d,\s-]+", observed):
         flags = np.concatenate([shape.ravel() for shape in read_shapes(observed).values()])
-        if len(flags) != len(present) or not np.isin(flags, (0, 1)).all():
-            raise InputError(f"{observed} must hold a 0 or a 1 for each of {len(present)} points")
-        return flags == 1
-    seen = np.zeros_like(present)
+        if len(flags) != len(seen) or not np.isin(flags, (0, 1)).all():
+            raise InputError(f"{observed} must hold a 0 or a 1 for each of {len(seen)} points")
+        return flags.reshape(grid) == 1
     for part in observed.split(","):
         match = re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part)
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
         if not 1 <= first <= last <= len(seen):
             raise InputError(f"--observed: {part!r} is not a range within 1-{len(seen)}")
         seen[first - 1 : last] = True
-    return seen
+    return seen.reshape(grid)
 
 
-def check_outlines(start: Specimen, target: Specimen) -> None:
-    for specimen in (start, target):
-        points, d = specimen.points.shape
-        if points < 3 or d not in (2, 3):
-            raise InputError(
-                f"{specimen.source}: an outline needs 3 or more points, one a row, in 2 or 3 "
-                f"columns; found {points} × {d}"
-            )
-        if not np.ptp(specimen.points[specimen.seen], axis=0).any():
-            raise InputError(f"{specimen.source}: all of its points coincide")
-    check_correspondence(start, target)
-
-
-def check_correspondence(start: Specimen, target: Specimen) -> None:
-    if start.points.shape != target.points.shape:
-        sizes = [" × ".join(map(str, specimen.points.shape)) for specimen in (start, target)]
-        raise InputError(
-            f"the points must correspond, but {start.source} is {sizes[0]} and "
-            f"{target.source} is {sizes[1]}"
-        )
-
-
-def check_destinations(outputs: list[Path], inputs: list[Path]) -> None:
+def check_destinations(outputs: list[Path], inputs: list[Path | None]) -> None:
     for output in outputs:
         if output.is_dir():
             raise InputError(f"cannot write {output}: it is a folder")
-        if output.exists() and any(output.samefile(source) for source in inputs):
+        if output.exists() and any(path and output.samefile(path) for path in inputs):
             raise InputError(f"cannot write {output}: it is one of the inputs")
         folder = next(parent for parent in output.absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise InputError(f"cannot write {output}: {folder} is not a folder that you may write")
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names if len(names) <= 8 else [*names[:6], "...", names[-1]])

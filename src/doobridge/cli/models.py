@@ -2,54 +2,67 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import doobridge as db
-from doobridge.cli import options
-from doobridge.cli.inputs import check_destinations, read_specimen
-from doobridge.cli.options import DomainName, ProcessName
+from doobridge.cli import options, outputs
+from doobridge.cli.ends import Ends, from_prepared, stack_of
+from doobridge.cli.inputs import as_observed, check_destinations, choose, complete, open_file
+from doobridge.cli.options import DomainName
+from doobridge.cli.problems import ProcessOptions, make_domain, own_process
+from doobridge.errors import InputError
+from doobridge.shapes import Kind
 
 
 def fit(
     start: options.ShapeFile,
     out: Annotated[Path, Option(help="The model file.")] = Path("model.bridge"),
     from_name: options.FromName = None,
+    metadata: options.Metadata = None,
+    members: Annotated[
+        bool, Option("--members", help="One model for every start of the file or the group.")
+    ] = False,
     target: Annotated[Path | None, Option(help="Also train for this target.")] = None,
     to_name: options.ToName = None,
-    process: options.Kind = ProcessName.KUNITA,
+    process: options.ProcessName = "kunita",
     amplitude: options.Amplitude = None,
     length: options.Length = None,
     rate: options.Rate = None,
     mean: options.Mean = None,
+    diffusivity: options.Diffusivity = None,
     domain: options.Where = DomainName.CIRCLE,
-    ends: options.Ends = (0.0, 1.0),
-    duration: float = 1.0,
+    ends: options.Ends = options.UNIT_ENDS,
+    sides: options.Sides = options.UNIT_SIDES,
+    duration: options.Duration = 1.0,
     steps: options.Steps = 100,
-    points: Annotated[int | None, Option(min=1, help="The training grid.")] = None,
+    points: Annotated[int | None, Option(min=1, help="The training grid, along each axis.")] = None,
     iterations: options.Iterations = None,
     seed: options.Seed = 0,
 ) -> None:
-    """Learn the bridges of a process from one start, and save the model."""
-    first = read_specimen(start, from_name, "--from").points
-    last = None if target is None else read_specimen(target, to_name, "--to").points
-    check_destinations([out], [start, target or start])
+    """Learn the bridges of a process from a start, taken as it is, and save the model."""
+    numbers = {"rate": rate, "mean": mean, "diffusivity": diffusivity}
+    chosen = ProcessOptions.of(process or "kunita", amplitude=amplitude, length=length, **numbers)
+    first = choose(open_file(start, domain.is_planar, metadata), from_name, "--from", members)
+    given: dict[str, Any] = (
+        {"starts": stack_of(first)} if members else {"start": first.whole("--from")}
+    )
+    if target is not None:
+        given["target"] = choose(open_file(target, domain.is_planar), to_name, "--to").whole("--to")
+    check_destinations([out], [start, target, metadata])
     model = db.fit(
-        options.make_process(process, amplitude=amplitude, length=length, rate=rate, mean=mean),
-        first,
-        domain=options.make_domain(domain, ends),
+        chosen.make(),
+        domain=make_domain(domain, ends, sides),
         duration=duration,
         steps=steps,
         points=points,
-        target=last,
         seed=seed,
         progress=True,
+        **given,
         **options.training(iterations),
     )
-    from doobridge.cli import outputs
-
     outputs.write(out.parent, {out.name: model.save})
 
 
@@ -58,25 +71,61 @@ def sample(
     target: Annotated[Path, Argument(help="The end of the paths, on any grid.")],
     out: Annotated[Path, Option(help="A folder, or a .npz for the paths alone.")] = Path("sample"),
     to_name: options.ToName = None,
+    metadata: options.Metadata = None,
+    part: options.Part = None,
+    start: Annotated[Path | None, Option(help="The start, for a model of many.")] = None,
+    from_name: options.FromName = None,
     n: options.Count = 64,
     seed: options.Seed = 0,
+    formats: options.Formats = None,
     noise: options.Noise = 0.0,
     observed: options.Observed = None,
+    no_align: Annotated[
+        bool, Option("--no-align", help="Take the target as it is, even for a model from bridge.")
+    ] = False,
+    process: options.OwnProcess = None,
 ) -> None:
     """Sample bridges from a saved model to a target."""
-    last = read_specimen(target, to_name, "--to", observed)
-    paths_alone = out.suffix.lower() == ".npz"
-    loaded = db.load(model)
-    names = ("paths.npz", "bridge.png", "summary.json")
-    check_destinations([out] if paths_alone else [out / name for name in names], [model, target])
-    paths = loaded.sample(last.points, n, seed, noise=noise, observed=last.seen, progress=True)
-    from doobridge.cli import outputs
+    loaded, paths_alone = _load(model, process), out.suffix.lower() == ".npz"
+    planar, how = loaded.domain.axes == 2, loaded.notes.get("preparation", {})
+    how = how if how.get("align") and not no_align else {}
+    file = open_file(target, planar, metadata, part)
+    last = choose(file, to_name, "--to")
+    end = as_observed(last.mean(**how) if how else last.single("--to"), observed, last.source)
+    given = None
+    if start is not None or from_name is not None:
+        own = file if start is None else open_file(start, planar, part=part)
+        given = choose(own, from_name, "--from").whole("--from")
+        given = db.prepare(loaded.start, given, keep_start=True, **how).target if how else given
+    origin, names = loaded.start if given is None else given, (from_name or "start", last.label)
+    drawing = {"faces": file.faces[last.first], "parts": file.parts[last.first]}
+    kind = options.KINDS.get(DomainName(type(loaded.domain).__name__.lower()))
+    ends = Ends(origin[None], end[None], names, kind, **drawing)  # type: ignore[arg-type]
+    if how:
+        ready = db.prepare(origin, end, keep_start=True, **how)
+        drawing["parts"] = drawing["parts"] if kind is Kind.LANDMARKS else {}
+        ends = from_prepared(ready, names, [], **drawing)
+    files = [out] if paths_alone else outputs.result_files(out, formats)
+    check_destinations([path for path in files if path.suffix != ".bridge"], [model, target, start])
+    outputs.check_formats(formats, end)
+    if not ends.seen.any():
+        complete(end, last.source)
 
+    noise *= ends.scale
+    paths = loaded.sample(
+        ends.targets[0], n, seed, start=given, noise=noise, observed=ends.seen, progress=True
+    )
     if paths_alone:
-        outputs.write(out.parent, {out.name: partial(outputs.save_paths, paths)})
-    else:
-        summary = {"model": str(model), **last.summary(noise), "n": n, "seed": seed}
-        outputs.write(out, outputs.of_paths(loaded, paths, "start", last, summary))
+        outputs.write(out.parent, {out.name: partial(db.write_paths, paths=paths)})
+        return
+    summary: dict[str, Any] = {
+        "model": str(model),
+        "target": last.source,
+        "observed": observed,
+        "noise": noise,
+    }
+    summary |= {"n": n, "seed": seed, "part": part, "from": last.summary(), "options": how}
+    outputs.write(out, outputs.of_paths(loaded, paths, ends, summary, formats or []))
 
 
 def check(
@@ -85,17 +134,25 @@ def check(
     n: Annotated[int | None, Option("--n", min=20, help="The number of paths.")] = None,
     points: Annotated[int | None, Option(min=1, help="The grid that you sample on.")] = None,
     seed: options.Seed = 0,
+    process: options.OwnProcess = None,
 ) -> None:
     """Test a model's law by calibration. Exits with 1 if it fails."""
-    loaded = db.load(model)
+    loaded = _load(model, process)
     if out is not None:
         check_destinations([out / "check.json", out / "check.png"], [model])
     report = loaded.check(n, seed, points=points, progress=True)
     print(report)
     if out is not None:
         from doobridge import plots
-        from doobridge.cli import outputs
 
         data = partial(outputs.save_json, {"model": str(model), "seed": seed} | report.as_dict())
         outputs.write(out, {"check.json": data, "check.png": plots.calibration(report).savefig})
     raise typer.Exit(0 if report.passed else 1)
+
+
+def _load(model: Path, process: str | None) -> "db.Model":
+    from doobridge.model.file import read
+
+    if process is None and read(model)[0]["process"] is None:
+        raise InputError(f"{model} is a model of your own process: give its file with --process")
+    return db.load(model, own_process(process) if process else None)

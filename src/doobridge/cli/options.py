@@ -1,4 +1,4 @@
-"""The options that commands share, and the processes and domains that they name."""
+"""The options that commands share."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,66 +6,93 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import doobridge as db
-from doobridge.errors import InputError
-
-
-class ProcessName(StrEnum):
-    KUNITA = "kunita"
-    BROWNIAN = "brownian"
-    OU = "ou"
+from doobridge.shapes import Kind
 
 
 class DomainName(StrEnum):
     CIRCLE = "circle"
     INTERVAL = "interval"
     POINTS = "points"
+    TORUS = "torus"
+    RECTANGLE = "rectangle"
+    SPHERE = "sphere"
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether its grid has two axes."""
+        return self in (DomainName.TORUS, DomainName.RECTANGLE, DomainName.SPHERE)
 
 
-ShapeFile = Annotated[Path, Argument(help="A .npy file or a table with one point a row.")]
+KINDS = {
+    DomainName.CIRCLE: Kind.CLOSED,
+    DomainName.INTERVAL: Kind.OPEN,
+    DomainName.POINTS: Kind.LANDMARKS,
+}
+
+
+class Match(StrEnum):
+    AUTO = "auto"
+    INDEX = "index"
+    ELASTIC = "elastic"
+
+
+class Format(StrEnum):
+    TPS = "tps"
+    CSV = "csv"
+
+
+ShapeFile = Annotated[Path, Argument(help="A file of shapes, or a folder with one in each file.")]
 ModelFile = Annotated[Path, Argument(help="A model from fit or bridge.")]
+ResultFolder = Annotated[Path, Argument(help="A folder from bridge or sample, or its paths.npz.")]
 Folder = Annotated[Path, Option(help="The folder for the results.")]
+Formats = Annotated[
+    list[Format] | None, Option("--format", case_sensitive=False, help="Also write the paths so.")
+]
 Count = Annotated[int, Option("--n", min=1, help="The number of paths.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
-FromName = Annotated[str | None, Option("--from", help="The start's name in its file.")]
-ToName = Annotated[str | None, Option("--to", help="The target's name in its file.")]
-Kind = Annotated[ProcessName, Option(case_sensitive=False)]
+
+FromName = Annotated[str | None, Option("--from", help="The start: a specimen or a group.")]
+ToName = Annotated[str | None, Option("--to", help="The target: a specimen or a group.")]
+Metadata = Annotated[Path | None, Option(help="A table of the specimens' groups, such as species.")]
+Part = Annotated[str | None, Option(help="Use only this part of each specimen, as 'curve 2'.")]
+Members = Annotated[bool, Option("--members", help="Draw from the groups, not their means.")]
+
+ShapeKind = Annotated[
+    Kind | None, Option(case_sensitive=False, help="What the shapes are; by default, as they look.")
+]
+Matching = Annotated[Match, Option(case_sensitive=False, help="How curves' points correspond.")]
+NoAlign = Annotated[bool, Option("--no-align", help="Leave the target where it is.")]
+KeepSize = Annotated[bool, Option("--keep-size", help="Align without scaling.")]
+Reflect = Annotated[bool, Option("--reflect", help="Let alignment take a mirror image.")]
+
+_PROCESSES = "kunita, brownian, ou, heat, allen-cahn, or your own as FILE.py or FILE.py:NAME."
+ProcessName = Annotated[str | None, Option(help=_PROCESSES)]
+OwnProcess = Annotated[str | None, Option(help="For a model of your own process, its FILE.py.")]
 Amplitude = Annotated[float | None, Option(help="A point's standard deviation after unit time.")]
 Length = Annotated[float | None, Option(help="The distance over which the noise is correlated.")]
 Rate = Annotated[float | None, Option(help="How fast ou returns to its mean.")]
 Mean = Annotated[float | None, Option(help="The mean of ou; 0 if not given.")]
-Where = Annotated[DomainName, Option(case_sensitive=False)]
+Diffusivity = Annotated[float | None, Option(help="Of heat and allen-cahn.")]
+Where = Annotated[
+    DomainName, Option(case_sensitive=False, help="What the states are functions on.")
+]
 Ends = Annotated[tuple[float, float], Option(help="The ends of an interval.")]
+Sides = Annotated[
+    tuple[float, float, float, float], Option(help="The ends of a rectangle's two axes.")
+]
+Duration = Annotated[float, Option(min=1e-300, help="The time from start to target.")]
 Steps = Annotated[int, Option(min=1, help="The number of time steps.")]
 Iterations = Annotated[int | None, Option(min=0, help="The length of training.")]
 Noise = Annotated[float, Option(min=0, help="The standard deviation of the target's error.")]
 Observed = Annotated[
     str | None,
     Option(
-        help="The target's points that were seen, counted from 1, as in 1-400,520-1000; or "
-        "'present' for all that are not missing; or a file with a 0 or 1 for each point."
+        help="The target's points that were seen, counted from 1, as in 1-400,520-1000, or a file "
+        "with a 0 or 1 for each point. By default, all that are not missing."
     ),
 ]
 
-
-def make_process(name: ProcessName, **options: float | None) -> "db.Process":
-    kind, needed, optional = {
-        ProcessName.KUNITA: ("KunitaFlow", ["amplitude", "length"], []),
-        ProcessName.BROWNIAN: ("Brownian", ["amplitude"], ["length"]),
-        ProcessName.OU: ("OrnsteinUhlenbeck", ["rate", "amplitude"], ["length", "mean"]),
-    }[name]
-    given = {option: value for option, value in options.items() if value is not None}
-    if missing := [f"--{option}" for option in needed if option not in given]:
-        raise InputError(f"--process {name} needs {' and '.join(missing)}")
-    if extra := [f"--{option}" for option in given if option not in needed + optional]:
-        raise InputError(f"--process {name} takes no {' or '.join(extra)}")
-    return getattr(db, kind)(**given)
-
-
-def make_domain(name: DomainName, ends: tuple[float, float]) -> "db.Domain":
-    if name is DomainName.INTERVAL:
-        return db.Interval(*ends)
-    return db.Circle() if name is DomainName.CIRCLE else db.Points()
+UNIT_ENDS, UNIT_SIDES = (0.0, 1.0), (0.0, 1.0, 0.0, 1.0)
 
 
 def training(iterations: int | None) -> dict[str, Any]:

@@ -6,23 +6,48 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument
 
+from doobridge.cli import options
 from doobridge.files import read_bytes
-from doobridge.shapes import radius, read_shapes
+from doobridge.shapes import Shapes, radius, read_shapes
+from doobridge.shapes.names import listed
 
 
-def info(path: Annotated[Path, Argument(help="A shape file or a model.")]) -> None:
+def info(
+    path: Annotated[Path, Argument(help="A file or folder of shapes, or a model.")],
+    metadata: options.Metadata = None,
+) -> None:
     """Describe a shape file, or verify and describe a model."""
     # A model starts with the eight-byte length of a JSON header.
-    is_model = path.suffix.lower() == ".bridge" or read_bytes(path)[5:9] == b"\0\0\0{"
-    print(*(_model(path) if is_model else _shapes(path)), sep="\n")
+    is_model = not path.is_dir() and read_bytes(path)[5:9] == b"\0\0\0{"
+    if is_model or path.suffix.lower() == ".bridge":
+        lines = _model(path)
+    else:
+        lines = _shapes(read_shapes(path, metadata))
+    # A name must not be able to steer the terminal.
+    print(*("".join(c if c.isprintable() else " " for c in line) for line in lines), sep="\n")
 
 
-def _shapes(path: Path) -> list[str]:
-    shapes = read_shapes(path)
-    lines = [f"{len(shapes)} shape{'s' * (len(shapes) > 1)}"]
+def _shapes(shapes: Shapes) -> list[str]:
+    is_function = {shape.shape[1] for shape in shapes.values()} == {1}
+    what = "functions" if is_function else shapes.kind.plural
+    lines = [f"{len(shapes)} shape{'s' * (len(shapes) > 1)} ({shapes.format}), taken as {what}"]
+    if (scaled := sum(scale is not None for scale in shapes.scales.values())) > 0:
+        lines.append(f"{scaled} of them multiplied by their scale")
+    if shapes.metadata:
+        lines.append(f"metadata: {shapes.metadata}")
+    for label, groups in shapes.groups.items():
+        if len(groups) > 1:
+            sizes = [f"{value} ({len(members)})" for value, members in groups.items()]
+            lines.append(f"groups by {label}: {listed(sizes, 12)}")
+    lines.append("")
     for name, shape in shapes.items():
         known = shape[np.isfinite(shape).all(axis=1)]
         facts = [f"{len(shape)} points in {shape.shape[1]}-D"]
+        if len(parts := shapes.parts[name]) > 1:
+            sizes = [f"{part}: {rows.stop - rows.start}" for part, rows in parts.items()]
+            facts[0] += f" ({', '.join(sizes)})"
+        if (faces := shapes.faces[name]) is not None:
+            facts.append(f"{len(faces)} triangles")
         if len(known) < len(shape):
             facts.append(f"{len(shape) - len(known)} missing")
         if len(known):
@@ -43,6 +68,7 @@ def _model(path: Path) -> list[str]:
         f"process: {_call(description['process']) if description['process'] else 'your own'}",
         f"domain: {_call(description['domain'])}",
         f"start: {' × '.join(map(str, grid))} points in {d}-D",
+        f"starts that it was trained on: {len(arrays.get('starts', [0]))}",
         f"duration: {description['duration']:g}, in {description['steps']} steps",
         f"training grid: {' × '.join(map(str, description['training_grid']))} points",
         f"trained for a far target: {'yes' if 'far/target' in arrays else 'no'}",

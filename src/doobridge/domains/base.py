@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 
 from doobridge import arguments
+from doobridge.domains.transfer import Transfer
 from doobridge.errors import InputError
 
 Shape = tuple[int, ...]
@@ -22,6 +23,8 @@ class Domain(ABC):
     least_points: ClassVar[int]
     # Whether a process on this domain is defined on grids other than the start's.
     has_every_grid: ClassVar[bool] = True
+    # The training grids to choose from, in points along each axis.
+    training_sizes: ClassVar[tuple[int, ...]] = (16, 24, 32, 48, 64)
 
     def holding(self, start: np.ndarray) -> Self:
         """This domain, for a problem with that start."""
@@ -78,6 +81,24 @@ class Domain(ABC):
         band = tuple(map(min, old, new))
         return (self.transform(new, band)[1] @ self.transform(old, band)[0]).real
 
+    def transfer(self, old: Shape, new: Shape) -> Transfer:
+        """`resampling`, in factors where it has them."""
+        return Transfer((self.resampling(old, new),))
+
+    def insulated(self) -> Self:
+        """This domain, with fields that are reflected at its boundary, as diffusion is."""
+        raise InputError(
+            f"there is no diffusion on {self}: use Circle, Interval, Torus or Rectangle"
+        )
+
+    def laplacian(self, grid: Shape) -> Float[np.ndarray, "*grid"]:
+        """Minus the Laplacian's eigenvalue for each coefficient of `modal`."""
+        raise NotImplementedError
+
+    def modal(self, values: Float[Array, "*grid d"]) -> Float[Array, "*grid d"]:
+        """Values to real coefficients in the Laplacian's modes. It is its own inverse."""
+        raise NotImplementedError
+
     def grid_shape(self, grid: Any, name: str = "grid") -> Shape:
         sizes = tuple(grid) if np.ndim(grid) else (grid,) * self.axes
         if len(sizes) != self.axes:
@@ -90,7 +111,7 @@ class Domain(ABC):
         self.check_shape(name, array.shape)
         return array
 
-    def states(self, name: str, value: Any, d: int) -> Float[np.ndarray, "n *grid d"]:
+    def states(self, name: str, value: Any, d: int | None = None) -> Float[np.ndarray, "n *grid d"]:
         array = arguments.finite_array(name, value)
         if array.ndim != self.axes + 2 or len(array) == 0:
             raise InputError(f"{name} must have shape (n, *grid, d), not {array.shape}")
@@ -100,10 +121,15 @@ class Domain(ABC):
     def check_shape(self, name: str, shape: Shape, d: int | None = None) -> None:
         """`d` is the start's number of values at each point."""
         if len(shape) != self.axes + 1 or shape[-1] == 0:
-            hint = f"; for scalar values use {name}[..., None]" if len(shape) == self.axes else ""
-            raise InputError(
-                f"{name} must have shape ({'points, ' * self.axes}d) on {self}, not {shape}{hint}"
-            )
+            hints = {
+                (1, 1): f"; for scalar values use {name}[..., None]",
+                (2, 2): f"; for scalar values use {name}[..., None], and for a curve, Circle()",
+                (1, 3): "; for a 2-D grid use Torus(), Rectangle() or Sphere()",
+                (2, 1): "; for a function of one variable use Circle() or Interval()",
+            }
+            grid = "points" if self.axes == 1 else "rows, columns"
+            hint = hints.get((self.axes, len(shape)), "")
+            raise InputError(f"{name} must have shape ({grid}, d) on {self}, not {shape}{hint}")
         if d not in (None, shape[-1]):
             raise InputError(f"{name} has {shape[-1]} values at each point, but the start has {d}")
         self.grid_shape(shape[:-1], f"the number of points in {name}")

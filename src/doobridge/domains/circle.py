@@ -1,12 +1,13 @@
 """Closed curves and periodic functions."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Array
 
 from doobridge.domains.base import Domain, Shape
-from doobridge.domains.periodic import ring_field, ring_spectrum
+from doobridge.domains.periodic import along_first_axis, ring_field, ring_spectrum
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,17 @@ class Circle(Domain):
 
     def field(self, white: Array, grid: Shape, length: float) -> Array:
         return ring_field(white, grid[0], length)
+
+    def insulated(self) -> Self:
+        return self
+
+    def laplacian(self, grid: Shape) -> np.ndarray:
+        return (2 * np.pi * np.fft.fftfreq(grid[0], 1 / grid[0])) ** 2
+
+    def modal(self, values: Array) -> Array:
+        return along_first_axis(_hartley, values)
+
+
+def _hartley(values: Any, xp: Any) -> Any:
+    spectrum = xp.fft.fft(values, axis=0, norm="ortho")
+    return spectrum.real - spectrum.imag

@@ -16,6 +16,9 @@ class Grid(eqx.Module):
     def of(cls, domain: Domain, shape: Shape) -> Self:
         return cls(domain, domain.locate(shape))  # type: ignore[arg-type]
 
+    def insulated(self) -> Self:
+        return type(self)(self.domain.insulated(), self.coordinates)
+
     @property
     def shape(self) -> Shape:
         return self.coordinates.shape[:-1]

@@ -1,14 +1,15 @@
 """Open curves and functions that are not periodic."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Array
 
 from doobridge import arguments
 from doobridge.domains.base import Domain, Shape
-from doobridge.domains.periodic import REACH, ring_field, ring_spectrum
+from doobridge.domains.periodic import REACH, along_first_axis, ring_field, ring_spectrum
 from doobridge.errors import InputError
 
 
@@ -21,6 +22,7 @@ class Interval(Domain):
 
     a: float = 0.0
     b: float = 1.0
+    _reflects: bool = field(default=False, repr=False, kw_only=True)
 
     axes = 1
     least_points = 2
@@ -63,12 +65,29 @@ class Interval(Domain):
         return (2, len(ring_spectrum(*self._ring(grid, length))))
 
     def field(self, white: Array, grid: Shape, length: float) -> Array:
-        return ring_field(white, *self._ring(grid, length))[: grid[0]]
+        ring = ring_field(white, *self._ring(grid, length))
+        if self._reflects:
+            ring = (ring + ring[-np.arange(len(ring))]) / math.sqrt(2)
+        return ring[: grid[0]]
+
+    def insulated(self) -> Self:
+        return replace(self, _reflects=True)
+
+    def laplacian(self, grid: Shape) -> np.ndarray:
+        return (np.pi * np.arange(grid[0]) / (self.b - self.a)) ** 2
+
+    def modal(self, values: Array) -> Array:
+        return along_first_axis(_cosine, values)
 
     def _ring(self, grid: Shape, length: float) -> tuple[int, float]:
-        """A ring that holds the grid and a gap too wide for the kernel to cross."""
+        """A ring that holds the grid, and its mirror image or a gap too wide for the kernel."""
         from scipy.fft import next_fast_len
 
         spacing = (self.b - self.a) / (grid[0] - 1)
         points = next_fast_len(grid[0] + math.ceil(REACH * length / spacing))
+        points = 2 * (grid[0] - 1) if self._reflects else points
         return points, length / (points * spacing)
+
+
+def _cosine(values: Any, xp: Any) -> Any:
+    return xp.fft.rfft(xp.concatenate([values, values[-2:0:-1]]), axis=0, norm="ortho").real

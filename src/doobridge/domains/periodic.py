@@ -1,6 +1,8 @@
-"""Stationary Gaussian fields on an evenly spaced ring of points, by the FFT."""
+"""Stationary Gaussian fields and real transforms on an evenly spaced ring of points."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,8 @@ from jaxtyping import Array, Float
 
 # The Gaussian kernel and its spectrum are below rounding error this many widths out.
 REACH = 6.0
+# Up to this many points a matrix product beats the FFT.
+_MATRIX_POINTS = 128
 
 
 def ring_spectrum(points: int, length: float) -> Float[np.ndarray, " modes"]:
@@ -29,3 +33,10 @@ def ring_field(
     count = np.where(2 * np.arange(len(power)) % points == 0, 1, 2)
     scale = (np.sqrt(power) / count).astype(white.dtype)[:, None]
     return jnp.fft.irfft(scale * (white[0] + 1j * white[1]), points, axis=0, norm="forward")
+
+
+def along_first_axis(linear: Callable[[Any, Any], Any], values: Array) -> Array:
+    """`linear(values, xp)`, which is written with the FFT."""
+    if len(values) > _MATRIX_POINTS:
+        return linear(values, jnp)
+    return jnp.tensordot(linear(np.eye(len(values)), np).astype(values.dtype), values, 1)

@@ -10,8 +10,12 @@ from jaxtyping import Array
 
 from doobridge.domains.base import Domain, Shape
 from doobridge.errors import InputError
+from doobridge.numerics import gaussian_kernel
+from doobridge.outlines import farthest_first
 
-_MOST_POINTS = 4096
+# Up to this many points, matrices between all of them are affordable. Beyond it the modes come
+# from a subset.
+_DENSE, _SUBSET, _MOST_POINTS = 4096, 1024, 1_000_000
 _KERNEL_WIDTH, _RIDGE = 0.7, 1e-3
 
 
@@ -52,12 +56,15 @@ class Points(Domain):
         return np.full(grid, 1 / grid[0])
 
     def neighbours(self, grid: Shape) -> np.ndarray:
-        distances = _distances(self.embedding(grid))
-        np.fill_diagonal(distances, -1)
-        return distances.argsort(axis=1)[:, [1, 0, 2]] if grid[0] > 2 else np.zeros((0, 3), int)
+        from scipy.spatial import KDTree
+
+        if grid[0] < 3:
+            return np.zeros((0, 3), int)
+        places = self.embedding(grid)
+        return KDTree(places).query(places, 3)[1][:, [1, 0, 2]]
 
     def transform(self, grid: Shape, band: Shape) -> tuple[np.ndarray, np.ndarray]:
-        modes = self._modes[self._subset(grid), : band[0]]
+        modes = self._modes_at(self._subset(grid), band[0])
         gram = modes.T @ modes + _RIDGE * len(modes) * np.eye(modes.shape[1])
         return np.linalg.solve(gram, modes.T) + 0j, modes + 0j
 
@@ -75,9 +82,10 @@ class Points(Domain):
         return grid
 
     def field(self, white: Array, grid: Shape, length: float) -> Array:
-        spectrum, axes = np.linalg.eigh(
-            np.exp(-((_distances(self.locate(grid)) / length) ** 2) / 2)
-        )
+        if grid[0] > _DENSE:
+            raise InputError(f"correlated noise takes up to {_DENSE} points: use a KunitaFlow")
+        places = self.locate(grid)
+        spectrum, axes = np.linalg.eigh(gaussian_kernel(places, places, length))
         return jnp.asarray(axes * np.sqrt(np.maximum(spectrum, 0)) @ axes.T, white.dtype) @ white
 
     def _subset(self, grid: Shape) -> np.ndarray:
@@ -85,7 +93,20 @@ class Points(Domain):
             raise InputError("Points() takes its coordinates from a start: use model.domain")
         if grid[0] > len(self._start):
             raise InputError(f"there are only {len(self._start)} points, not {grid[0]}")
-        return np.sort(self._farthest_first[: grid[0]])
+        if grid[0] == len(self._start):
+            return np.arange(grid[0])
+        is_known = grid[0] <= len(self._farthest_first)
+        order = self._farthest_first if is_known else farthest_first(self._standard, grid[0])
+        return np.sort(order[: grid[0]])
+
+    def _modes_at(self, points: np.ndarray, count: int) -> np.ndarray:
+        if len(self._start) <= _DENSE:
+            return self._eigenvectors[1][points, :count]
+        # Nyström's extension.
+        spectrum, modes = (part[..., :count] for part in self._eigenvectors)
+        known = self._standard[np.sort(self._farthest_first)]
+        parts = np.array_split(self._standard[points], 1 + len(points) // _DENSE)
+        return np.vstack([_matern(part, known) @ (modes / spectrum) for part in parts])
 
     @cached_property
     def _standard(self) -> np.ndarray:
@@ -94,27 +115,22 @@ class Points(Domain):
 
     @cached_property
     def _farthest_first(self) -> np.ndarray:
-        order, gaps = [], np.linalg.norm(self._standard, axis=1) + 1e9
-        for _ in self._start:
-            order.append(int(gaps.argmax()))
-            gaps = np.minimum(
-                gaps, np.linalg.norm(self._standard - self._standard[order[-1]], axis=1)
-            )
-            gaps[order[-1]] = -1
-        return np.array(order)
+        count = len(self._start)
+        return farthest_first(self._standard, count if count <= _DENSE else _SUBSET)
 
     @cached_property
-    def _modes(self) -> np.ndarray:
-        # A Matérn kernel: a Gaussian one would leave the higher eigenvectors to rounding error.
+    def _eigenvectors(self) -> tuple[np.ndarray, np.ndarray]:
         # The uneven weights split the equal eigenvalues of a symmetric shape, so that a saved
         # model finds the same modes again.
-        scaled = _distances(self._standard) / _KERNEL_WIDTH
-        weights = 1 + 0.1 * np.argsort(self._farthest_first) / len(scaled)
-        kernel = np.outer(weights, weights) * (1 + scaled) * np.exp(-scaled)
-        return np.linalg.eigh(kernel)[1][:, ::-1] * np.sqrt(len(scaled))
+        known = self._standard[np.sort(self._farthest_first)]
+        weights = 1 + 0.1 * np.argsort(self._farthest_first) / len(known)
+        spectrum, modes = np.linalg.eigh(np.outer(weights, weights) * _matern(known, known))
+        return spectrum[::-1], modes[:, ::-1] * np.sqrt(len(known))
 
 
-def _distances(points: np.ndarray) -> np.ndarray:
+def _matern(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """A Gaussian kernel would leave the higher eigenvectors to rounding error."""
     from scipy.spatial.distance import cdist
 
-    return cdist(points, points)
+    scaled = cdist(points, others) / _KERNEL_WIDTH
+    return (1 + scaled) * np.exp(-scaled)

@@ -9,10 +9,10 @@ from jaxtyping import Float
 from scipy import special
 
 from doobridge.bridge import Bridge
-from doobridge.bridge.linear import ratio
 from doobridge.bridge.sampling import bridge_states, free_states
 from doobridge.domains import Shape
 from doobridge.errors import InputError
+from doobridge.numerics import ratio
 from doobridge.processes.randomness import Stream, random_key
 
 TOLERANCE, STANDARD_ERRORS = 0.03, 3.0

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from doobridge.bridge.examples import enough_steps
 from doobridge.domains import Domain, Grid
 from doobridge.processes import Process, simulate
-from doobridge.processes.brownian import AdditiveNoise
+from doobridge.processes.brownian import Pointwise
 
 _DIFFERENCE, _LONGEST_STEP, _MOST_ITERATIONS = 0.04, 0.8, 40
 
@@ -54,7 +54,7 @@ class Family:
 
     def draw(self, theta: np.ndarray, n: int, seed: int, steps: int) -> Moves:
         process, start, seen = self.at(theta), self.start, self.seen
-        if isinstance(process, AdditiveNoise):
+        if isinstance(process, Pointwise):
             mean, covariance = self.moments(theta, n, seed, steps)
             random = np.random.default_rng(seed)
             return random.multivariate_normal(mean, covariance, n, "ignore", method="eigh")
@@ -66,7 +66,7 @@ class Family:
 
     def moments(self, theta: np.ndarray, n: int, seed: int, steps: int) -> tuple[np.ndarray, ...]:
         process = self.at(theta)
-        if not isinstance(process, AdditiveNoise):
+        if not isinstance(process, Pointwise):
             moves = self.draw(theta, n, seed, steps)
             mean = moves.mean(axis=0) if process.has_drift else np.zeros(moves.shape[1])
             return mean, (moves - mean).T @ (moves - mean) / n

@@ -11,9 +11,9 @@ from jaxtyping import Array, Bool, Float
 from doobridge import arguments
 from doobridge.bridge import Bridge
 from doobridge.bridge.control import minimise
-from doobridge.bridge.linear import ratio
 from doobridge.errors import InputError
 from doobridge.inference.end_map import EndMap, ends, jacobian
+from doobridge.numerics import ratio
 
 # In standard deviations of the end: the slack of the first search, and the digitising noise that
 # an observation with `noise=0` may be found to have.

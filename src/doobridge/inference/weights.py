@@ -17,10 +17,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from doobridge import arguments
 from doobridge.bridge import Bridge
 from doobridge.bridge.chain import Chain
-from doobridge.bridge.linear import ratio
 from doobridge.bridge.sampling import states_of
 from doobridge.bridge.view import Moment, View
 from doobridge.errors import InputError
+from doobridge.numerics import ratio
 from doobridge.operator import Operator
 from doobridge.processes import Paths
 from doobridge.processes.paths import record
@@ -71,7 +71,7 @@ class WeightedPaths(Paths):
 
 def has_density(bridge: Bridge, target: np.ndarray) -> bool:
     """Whether the noise moves every value in its own way, at the start and at the target."""
-    if target.size > MOST_VALUES or not bridge.law.power.all():
+    if target.size > MOST_VALUES or bridge.law.damped or not bridge.law.power.all():
         return False
     frame = bridge.on(target.shape[:-1])
     ends = np.stack([np.zeros(target.shape, np.float32), frame.final_deviation(target)])

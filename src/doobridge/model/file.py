@@ -21,12 +21,13 @@ from doobridge.processes.kernel_flow import KernelFlow
 from doobridge.processes.probe import probe
 from doobridge.processes.steered import Steered
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PARTS = ("typical", "far")
 _TABLES = ("rate", "power", "observed_spread")
+_FLAGS = ("gauged", "damped")
 
 
-def save(bridges: list[Bridge], grid: domains.Shape, path: AnyPath) -> None:
+def save(bridges: list[Bridge], grid: domains.Shape, notes: dict[str, Any], path: AnyPath) -> None:
     typical = bridges[0]
     description = {
         "format_version": FORMAT_VERSION,
@@ -39,16 +40,22 @@ def save(bridges: list[Bridge], grid: domains.Shape, path: AnyPath) -> None:
         "checking_grid": grid,
         "seed": typical.seed,
         "settings": dataclasses.asdict(typical.settings),
+        "notes": notes,
     }
     if description["domain"] is None:
         raise InputError(f"only a model on a built-in domain can be saved, not on {typical.domain}")
     arrays = {"start": typical.start}
+    if typical.starts is not None:
+        arrays["starts"] = typical.starts
     if description["process"] is None:
         arrays["probe"] = _probe(typical)
     for part, bridge in zip(_PARTS, bridges, strict=False):
         arrays |= {f"{part}/{name}": array for name, array in _arrays_of(bridge).items()}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    text = json.dumps(description)
+    try:
+        text = json.dumps(description)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a model's notes must be data that JSON can hold: {error}") from None
     content = safetensors.numpy.save(arrays, {"doobridge": text, "sha256": _digest(text, arrays)})
     with replacing(path) as draft:
         draft.write_bytes(content)
@@ -71,8 +78,10 @@ def read(path: AnyPath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return description, arrays
 
 
-def load(path: AnyPath, process: processes.Process | None) -> tuple[list[Bridge], domains.Shape]:
-    """The bridges, and the grid on which to check them."""
+def load(
+    path: AnyPath, process: processes.Process | None
+) -> tuple[list[Bridge], domains.Shape, dict[str, Any]]:
+    """The bridges, the grid on which to check them, and the notes."""
     description, arrays = read(path)
     if description["process"] is not None:
         stored = _build(description["process"], processes)
@@ -94,16 +103,18 @@ def load(path: AnyPath, process: processes.Process | None) -> tuple[list[Bridge]
         Settings(**description["settings"]),
         description["seed"],
         _law(description["duration"], parts[0]),
+        starts=arrays.get("starts"),
     )
     if "probe" in arrays:
         for then, now in zip(arrays["probe"], _probe(blank), strict=True):
             if not np.abs(now - then).max() <= 1e-2 * np.abs(then).max():
                 raise InputError(f"{path} was fitted to a process with another drift or noise")
-    return [_restore(blank, part) for part in parts if part], tuple(description["checking_grid"])
+    bridges = [_restore(blank, part) for part in parts if part]
+    return bridges, tuple(description["checking_grid"]), description.get("notes", {})
 
 
 def _arrays_of(bridge: Bridge) -> dict[str, Any]:
-    arrays = {name: getattr(bridge.law, name) for name in (*_TABLES, "gauged")}
+    arrays = {name: getattr(bridge.law, name) for name in (*_TABLES, *_FLAGS)}
     arrays |= {"balance": bridge.balance, "target": bridge.target}
     if bridge.coverage is not None:
         arrays |= dataclasses.asdict(bridge.coverage)
@@ -142,7 +153,8 @@ def _restore(blank: Bridge, arrays: dict[str, np.ndarray]) -> Bridge:
 
 def _law(duration: float, arrays: dict[str, np.ndarray]) -> LinearLaw:
     rate, power, spread = (arrays[name] for name in _TABLES)
-    return LinearLaw(duration, rate, power, spread, bool(arrays["gauged"].item()))
+    gauged, damped = (bool(np.any(arrays.get(name, False))) for name in _FLAGS)
+    return LinearLaw(duration, rate, power, spread, gauged, damped)
 
 
 def describe(thing: Any, module: ModuleType) -> dict[str, Any] | None:

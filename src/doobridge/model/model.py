@@ -14,7 +14,8 @@ from doobridge import arguments
 from doobridge.bridge import Bridge, Settings
 from doobridge.bridge.drift import drift
 from doobridge.bridge.learning import learn, learn_far
-from doobridge.bridge.routing import Router, routed_states
+from doobridge.bridge.population import most_central
+from doobridge.bridge.routing import Router, bridge_from, routed_states
 from doobridge.bridge.untangling import untangle
 from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
@@ -24,19 +25,26 @@ from doobridge.inference.observation import Observation
 from doobridge.inference.posterior import posterior_ends
 from doobridge.inference.weights import MOST_VALUES, WeightedPaths, has_density, weighted_states
 from doobridge.model import file
+from doobridge.model.pairing import pairs_of
 from doobridge.processes import Paths, Process
 from doobridge.processes.paths import steps_at
-from doobridge.processes.randomness import Stream, random_key
+from doobridge.processes.randomness import Stream, generator, random_key
 from doobridge.processes.simulation import checked_problem
 
 _CHECKED_POINTS = 400_000
 
 
 class Model:
-    """The bridges of one process from one start, to any target on any grid. Made by `fit`."""
+    """The bridges of one process from its start, to any target on any grid. Made by `fit`.
 
-    def __init__(self, bridges: list[Bridge], grid: Shape) -> None:
+    A model of many `starts` takes a `start` in each call. It need not be one of them; for one that
+    is unlike them all, the model first trains anew. `notes` is data of your own, for `save`.
+    """
+
+    def __init__(self, bridges: list[Bridge], grid: Shape, notes: Any = None) -> None:
         self._bridge, self._router, self._grid = bridges[0], Router(bridges), grid
+        self._latest = self._router
+        self.notes: dict[str, Any] = notes or {}
 
     @property
     def process(self) -> Process:
@@ -48,8 +56,12 @@ class Model:
 
     @property
     def start(self) -> np.ndarray:
-        """The start, as it was given."""
+        """The start, as it was given, or the most central of many."""
         return self._bridge.start.copy()
+
+    @property
+    def starts(self) -> np.ndarray | None:
+        return None if self._bridge.starts is None else self._bridge.starts.copy()
 
     @property
     def duration(self) -> float:
@@ -81,6 +93,7 @@ class Model:
         seed: int = 0,
         times: Any = None,
         *,
+        start: Any = None,
         noise: float = 0.0,
         observed: Any = None,
         progress: bool = False,
@@ -94,22 +107,59 @@ class Model:
         observation, n = self._observe(target, noise, observed), arguments.whole("n", n)
         wanted = steps_at(times, self.duration, self.steps)
         arguments.fits_in_memory(n, len(wanted) * observation.values.nbytes)
+        router = self._router_from(start)
         if observation.is_exact:
             targets = np.broadcast_to(observation.values, (n, *observation.values.shape))
-            return self._sample(targets, [self._bridge_to(targets[0])] * n, wanted, seed, progress)
-        ends = posterior_ends(self._bridge, observation, n, seed, progress)
-        return self.sample_each(ends, seed, times, progress=progress)
+            return self._sample(targets, router.bridges_to(targets[:1]) * n, wanted, seed, progress)
+        ends = posterior_ends(router.fitted[0], observation, n, seed, progress)
+        return self._sample(ends, router.bridges_to(ends), wanted, seed, progress)
 
     def sample_each(
-        self, targets: Any, seed: int = 0, times: Any = None, *, progress: bool = False
+        self,
+        targets: Any,
+        seed: int = 0,
+        times: Any = None,
+        *,
+        start: Any = None,
+        progress: bool = False,
     ) -> Paths:
         """One bridge to each of `targets`, an `(n, *grid, d)` array."""
         targets = self.domain.states("targets", targets, self._bridge.start.shape[-1])
         wanted = steps_at(times, self.duration, self.steps)
-        return self._sample(targets, self._router.bridges_to(targets), wanted, seed, progress)
+        bridges = self._router_from(start).bridges_to(targets)
+        return self._sample(targets, bridges, wanted, seed, progress)
+
+    def sample_pairs(
+        self,
+        starts: Any,
+        targets: Any,
+        *,
+        pairs: Any,
+        n: int | None = None,
+        seed: int = 0,
+        times: Any = None,
+        progress: bool = False,
+    ) -> Paths:
+        """Bridges from one set of states to another; `paths.pairs` says which to which.
+
+        `pairs` is "independent", to draw a start and a target for each of `n` paths; "given", for
+        the first with the first and so on; or rows of two indices.
+        """
+        d = self._bridge.start.shape[-1]
+        starts = self.domain.states("starts", starts, d)
+        targets = self.domain.states("targets", targets, d)
+        pairs = pairs_of(pairs, len(starts), len(targets), n, seed)
+        wanted = steps_at(times, self.duration, self.steps)
+        arguments.fits_in_memory(len(pairs), len(wanted) * targets[0].nbytes)
+        bridges, ends = np.empty(len(pairs), object), targets[pairs[:, 1]]
+        for index in np.unique(pairs[:, 0]):
+            own = pairs[:, 0] == index
+            bridges[own] = self._router_from(starts[index]).bridges_to(ends[own])
+        paths = self._sample(ends, list(bridges), wanted, seed, progress)
+        return dataclasses.replace(paths, pairs=pairs)
 
     def sample_weighted(
-        self, target: Any, n: int = 1000, seed: int = 0, times: Any = None
+        self, target: Any, n: int = 1000, seed: int = 0, times: Any = None, *, start: Any = None
     ) -> WeightedPaths:
         """Bridges with importance weights, which remove the operator's error.
 
@@ -117,13 +167,15 @@ class Model:
         """
         target, n = self._observe(target).values, arguments.whole("n", n)
         wanted = steps_at(times, self.duration, self.steps)
-        if not has_density(self._bridge, target):
+        router = self._router_from(start)
+        if not has_density(router.fitted[0], target):
             raise InputError(
                 f"paths have weights only on at most {MOST_VALUES} values, with noise that is not "
                 "singular on them. Use fewer points, or test the law with `check`"
             )
         key = random_key(seed, Stream.BRIDGES, 0)
-        values, log_weights = weighted_states(self._bridge_to(target), target, n, wanted, key)
+        (bridge,) = router.bridges_to(target[None])
+        values, log_weights = weighted_states(bridge, target, n, wanted, key)
         return WeightedPaths(self._times(wanted), values, log_weights=log_weights)
 
     def log_likelihood(
@@ -132,6 +184,7 @@ class Model:
         n: int | None = None,
         seed: int = 0,
         *,
+        start: Any = None,
         noise: float = 0.0,
         observed: Any = None,
     ) -> Likelihood:
@@ -142,16 +195,18 @@ class Model:
         """
         observation = self._observe(target, noise, observed)
         n = None if n is None else arguments.whole("n", n, least=2)
-        if observation.is_exact and has_density(self._bridge, observation.values):
-            bridge = self._bridge_to(observation.values)
+        router = self._router_from(start)
+        if observation.is_exact and has_density(router.fitted[0], observation.values):
+            (bridge,) = router.bridges_to(observation.values[None])
             return transition_density(bridge, observation.values, n or 2000, seed)
-        return observation_density(self._bridge, observation, n or 256, seed)
+        return observation_density(router.fitted[0], observation, n or 256, seed)
 
     def check(
         self,
         n: int | None = None,
         seed: int = 0,
         *,
+        start: Any = None,
         points: int | Shape | None = None,
         time: float | None = None,
         sampler: Sampler | None = None,
@@ -161,15 +216,19 @@ class Model:
 
         `points` is the grid: by default that of the target given to `fit`, or else the start's.
         `sampler(ends, time)` stands in for the model, to check bridges that were made elsewhere.
+        For a model of many starts, `start` is by default one of them that `seed` picks.
         """
         grid = self._grid if points is None else self.domain.grid_shape(points, "points")
         self._check_shape("the grid to check", (*grid, self._bridge.start.shape[-1]))
         default = int(np.clip(_CHECKED_POINTS // math.prod(grid), 500, 4000))
         n = default if n is None else arguments.whole("n", n, least=20)
         step = self.steps // 2 if time is None else steps_at(time, self.duration, self.steps)[0]
-        return calibrate(self._bridge, grid, n, int(step), seed, sampler, progress)
+        if start is None and self._bridge.starts is not None:
+            start = generator(seed, Stream.CHECK).choice(self._bridge.starts)
+        bridge = self._router_from(start).fitted[0]
+        return calibrate(bridge, grid, n, int(step), seed, sampler, progress)
 
-    def drift(self, t: Any, x: Any) -> Array:
+    def drift(self, t: Any, x: Any, start: Any = None) -> Array:
         """`G` at the forward time `t` and the state `x`: the reversed bridge's drift is `-f + G`.
 
         It works under `jax.jit` and `jax.vmap`.
@@ -181,11 +240,16 @@ class Model:
             t = arguments.positive("t", t)
             if t > self.duration * (1 + 1e-6):
                 raise InputError(f"t must be at most the duration, {self.duration:g}, not {t:g}")
-        return drift(self._router.fitted, jnp.asarray(t), x)
+        if isinstance(start, jax.core.Tracer) and self._bridge.starts is not None:
+            self._check_shape("start", start.shape)
+            start = _traced_interpolation(self.domain, start, x.shape[:-1])
+        elif (start := self._checked_start(start)) is not None:
+            start = self.domain.interpolate(start, x.shape[:-1])
+        return drift(self._router.fitted, jnp.asarray(t), x, start)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `load` opens."""
-        file.save(self._router.fitted, self._grid, path)
+        file.save(self._router.fitted, self._grid, self.notes, path)
 
     def __repr__(self) -> str:
         return f"Model({self.process}, domain={self.domain}, duration={self.duration:g})"
@@ -197,8 +261,26 @@ class Model:
         self._check_shape("target", arguments.real_array("target", target).shape)
         return Observation.of(target, noise, observed)
 
-    def _bridge_to(self, target: np.ndarray) -> Bridge:
-        return self._router.bridges_to(target[None])[0]
+    def _checked_start(self, start: Any) -> np.ndarray | None:
+        """`None` for a model's only start."""
+        if start is None:
+            if self._bridge.starts is not None:
+                raise InputError("this model was fitted to many starts: say which `start` to take")
+            return None
+        if self._bridge.starts is not None:
+            self._check_shape("start", (start := arguments.finite_array("start", start)).shape)
+            return start
+        if isinstance(start, jax.core.Tracer) or not np.array_equal(start, self._bridge.start):
+            raise InputError("this model has one start, and this is another: use fit(starts=...)")
+        return None
+
+    def _router_from(self, start: Any) -> Router:
+        if (start := self._checked_start(start)) is None:
+            return self._router
+        # Preparing a start again would give the same bridges, so keeping them changes no result.
+        if self._latest is self._router or not np.array_equal(self._latest.fitted[0].start, start):
+            self._latest = Router([bridge_from(self._bridge, start)])
+        return self._latest
 
     def _times(self, steps: np.ndarray) -> np.ndarray:
         return np.linspace(0, self.duration, self.steps + 1)[steps]
@@ -212,14 +294,22 @@ class Model:
         progress: bool,
     ) -> Paths:
         values = routed_states(bridges, targets, wanted, seed, progress)
-        return Paths(self._times(wanted), values, untangle(self._bridge, targets, values))
+        return Paths(self._times(wanted), values, untangle(bridges, targets, values))
+
+
+def _traced_interpolation(domain: Domain, state: Any, grid: Shape) -> Array:
+    if (old := state.shape[:-1]) == grid:
+        return state
+    matrix = domain.interpolate(np.eye(math.prod(old)).reshape(*old, -1), grid)
+    return jnp.tensordot(matrix, state.reshape(math.prod(old), -1), 1)
 
 
 def fit(
     process: Process,
-    start: Any,
+    start: Any = None,
     *,
     domain: Domain,
+    starts: Any = None,
     duration: float = 1.0,
     steps: int = 100,
     points: int | Shape | None = None,
@@ -232,8 +322,16 @@ def fit(
 
     `points` is the training grid; by default, the coarsest that resolves the noise. If `target`
     lies beyond the process's typical ends, the model is also trained where that bridge goes.
+    In place of `start`, `starts` is an `(n, *grid, d)` population for the one model to serve.
     The other keywords are the fields of `Settings`, such as `width` and `iterations`.
     """
+    if (start is None) == (starts is None):
+        raise InputError("give either `start`, or `starts` for a population of them")
+    if starts is not None and isinstance(domain, Domain):
+        if target is not None:
+            raise InputError("`target` is for one start; a model of many trains for it in `sample`")
+        starts = domain.states("starts", starts)
+        start, starts = most_central(starts), starts if np.ptp(starts, axis=0).any() else None
     start, domain, duration, steps = checked_problem(process, start, domain, duration, steps)
     grid = None if points is None else domain.grid_shape(points, "points")
     seed = arguments.whole("seed", seed, least=0)
@@ -244,7 +342,7 @@ def fit(
     if target is not None:
         target = arguments.finite_array("target", target)
         domain.check_shape("target", target.shape, start.shape[-1])
-    typical = learn(process, start, domain, duration, steps, grid, chosen, seed, progress)
+    typical = learn(process, start, starts, domain, duration, steps, grid, chosen, seed, progress)
     if target is None:
         return Model([typical], start.shape[:-1])
     far = [] if typical.covers(target[None])[0] else [learn_far(typical, target, progress)]

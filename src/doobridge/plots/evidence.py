@@ -1,16 +1,20 @@
 """Figures of a calibration and of an estimate."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.figure import Figure
-from scipy import special
 
-from doobridge.inference import Calibration, Estimate
-from doobridge.inference.calibration import STANDARD_ERRORS, TOLERANCE
-from doobridge.plots.curves import SPREAD, TARGET
+from doobridge.plots.canvas import SPREAD, TARGET
+
+if TYPE_CHECKING:
+    from doobridge.inference import Calibration, Estimate
 
 
-def calibration(report: Calibration) -> Figure:
+def calibration(report: "Calibration") -> Figure:
     """A statistic fails where its bar does not reach the band."""
+    from doobridge.inference.calibration import STANDARD_ERRORS, TOLERANCE
+
     rows = report.statistics
     figure = Figure(figsize=(6.4, 1.5 + 0.32 * len(rows)), dpi=200, layout="constrained")
     axes = figure.subplots()
@@ -28,8 +32,9 @@ def calibration(report: Calibration) -> Figure:
     return figure
 
 
-def likelihood(estimate: Estimate) -> Figure:
+def likelihood(estimate: "Estimate") -> Figure:
     """Each parameter's profile, with its estimate and interval."""
+    from scipy import special
     from scipy.interpolate import CubicSpline
 
     count = max(len(estimate.profiles), 1)

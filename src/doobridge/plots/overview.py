@@ -5,39 +5,64 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from doobridge.domains import Domain
-from doobridge.plots.curves import SPREAD, START, TARGET, TIME_COLOURS, Canvas
-from doobridge.processes import Paths
+from doobridge.plots.canvas import (
+    SPREAD,
+    START,
+    TARGET,
+    TIME_COLOURS,
+    Canvas,
+    Parts,
+    Sampled,
+    legend,
+    spaced,
+)
+from doobridge.plots.surfaces import fields, solids
 
 _OUTLINES_IN_TIME, _MOST_PATHS = 11, 64
 
 
 def overview(
-    paths: Paths,
-    domain: Domain,
+    paths: Sampled,
+    *,
     names: tuple[str, str] = ("start", "target"),
     target: np.ndarray | None = None,
+    kind: str | None = None,
+    parts: Parts | None = None,
+    faces: np.ndarray | None = None,
 ) -> Figure:
-    """Three panels for bridges between two curves or functions; `names` label the two ends.
+    """Three panels for bridges between two shapes or functions; `names` label the two ends.
 
+    Surfaces, landmarks in 3-D and fields get the figures of `solids` and `fields`.
     `target` is what was observed, with NaN for the rest; by default, the first path's end.
     """
+    if paths.values.shape[-1] == 3 and (faces is not None or kind == "landmarks"):
+        return solids(paths, faces=faces, names=names)
+    if paths.values.ndim == 5:
+        return fields(paths)
     values = paths.values[:_MOST_PATHS]
-    canvas = Canvas.of(domain.holding(values[0, 0]), values[0, 0])
+    canvas = Canvas.of(paths, kind, parts)
     ends = np.stack([values[0, 0], values[0, -1] if target is None else target])
-    width, height = np.ptp(canvas.curves(values[0]).reshape(-1, 2), axis=0)
+    width, height = np.ptp(canvas.flat(values[0]).reshape(-1, 2), axis=0)
     aspect = 0.75 if canvas.plane is None else np.clip(height / (width or 1), 0.6, 1.2)
     figure = Figure(figsize=(12, 1.25 + 3.6 * aspect), dpi=200, layout="constrained")
     one, many, gaps = figure.subplots(1, 3, width_ratios=(1, 1, 0.62))
 
-    shown = np.unique(np.linspace(0, len(paths.times) - 1, _OUTLINES_IN_TIME).round().astype(int))
-    outlines = canvas.draw(one, values[0, shown], 0.7, array=paths.times[shown], cmap=TIME_COLOURS)
+    shown = spaced(len(paths.times), _OUTLINES_IN_TIME)
+    outlines = canvas.draw(
+        one, canvas.flat(values[0, shown]), 0.7, array=paths.times[shown], cmap=TIME_COLOURS
+    )
     figure.colorbar(outlines, ax=one, label="time", aspect=30, pad=0.02)
     one.set_title("a   One path through time", loc="left")
 
-    # Where the paths' ends differ, those are the news: they complete the observation.
-    late = len(paths.times) // 2 if np.all(values[:, -1] == ends[1]) else -1
-    canvas.draw(many, values[:, late], 0.5, color=SPREAD, alpha=min(1, 1.6 / np.sqrt(len(values))))
+    # Where the ends complete an observation, they are the news.
+    late = len(paths.times) // 2 if target is None or np.all(values[:, -1] == target) else -1
+    canvas.draw(
+        many,
+        canvas.flat(values[:, late]),
+        0.5,
+        color=SPREAD,
+        alpha=min(1, 1.6 / np.sqrt(len(values))),
+    )
     many.set_title(f"b   {len(values)} paths at time {paths.times[late]:.3g}", loc="left")
 
     lines = canvas.draw_ends(one, ends, width=1.3)
@@ -49,11 +74,7 @@ def overview(
     _draw_gaps(gaps, paths.times, values)
 
     handles = [*lines, Line2D([], [], color=SPREAD, linewidth=0.8)]
-    legend = figure.legend(
-        handles, ["", "", ""], loc="outside lower center", ncols=3, frameon=False
-    )
-    for text, name in zip(legend.get_texts(), (*names, "sampled paths"), strict=True):
-        text.set(text=name, parse_math=False, usetex=False)
+    legend(figure, handles, (*names, "sampled paths"), loc="outside lower center", ncols=3)
     return figure
 
 

@@ -1,11 +1,23 @@
 """Drift and noise as actions, and their simulation."""
 
+from doobridge.processes.allen_cahn import AllenCahn
 from doobridge.processes.base import Process
 from doobridge.processes.brownian import Brownian
+from doobridge.processes.heat import StochasticHeat
 from doobridge.processes.kunita import KunitaFlow
 from doobridge.processes.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from doobridge.processes.paths import Paths
 from doobridge.processes.sde import SDE
 from doobridge.processes.simulation import simulate
 
-__all__ = ["SDE", "Brownian", "KunitaFlow", "OrnsteinUhlenbeck", "Paths", "Process", "simulate"]
+__all__ = [
+    "SDE",
+    "AllenCahn",
+    "Brownian",
+    "KunitaFlow",
+    "OrnsteinUhlenbeck",
+    "Paths",
+    "Process",
+    "StochasticHeat",
+    "simulate",
+]

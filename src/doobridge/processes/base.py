@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from doobridge.domains import Grid, Shape
+from doobridge.processes.damping import Damping
 from doobridge.processes.randomness import normal
 
 State = Float[Array, "*grid d"]
@@ -20,10 +21,20 @@ class Process(eqx.Module):
     """`dX = f(t, X) dt + g(t, X) dW`. Each method acts on one state, on any grid."""
 
     has_drift: ClassVar[bool] = True
+    # Whether the known part is the whole bridge, so that there is nothing to learn.
+    is_linear: ClassVar[bool] = False
 
     def drift(self, t: Array, x: State, grid: Grid) -> State:
-        """`f(t, x)`."""
+        """`f(t, x)`, without the damping."""
         return jnp.zeros_like(x)
+
+    def damping(self, grid: Grid) -> Damping:
+        """A linear part of `f` that is too stiff for explicit steps."""
+        return Damping()
+
+    def finest_detail(self) -> float | None:
+        """A length in the domain that the drift makes and the training grid must resolve."""
+        return None
 
     @abstractmethod
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:

@@ -34,12 +34,18 @@ class AdditiveNoise(Process):
     def known_variance(self) -> float:
         return self.amplitude**2
 
+
+class Pointwise(AdditiveNoise):
+    """A linear process that treats every point alike, so that its end has a closed form."""
+
+    is_linear = True
+
     def end_law(self, start: np.ndarray, duration: float) -> tuple[np.ndarray, float]:
         """The Gaussian end: its mean less the start, and its covariance over the noise's."""
         return np.zeros_like(start), duration
 
 
-class Brownian(AdditiveNoise):
+class Brownian(Pointwise):
     """`dX = amplitude dW`: each value has standard deviation `amplitude √t`.
 
     The noise is correlated over `length` in the domain, by a Gaussian kernel. With `length=None`

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.domains import Grid, Shape
+from doobridge.numerics import gaussian_kernel
 from doobridge.processes.base import Process, State
 
 _LOST_VARIANCE, _MOST_CENTRES = 1e-3, 800
@@ -30,7 +31,7 @@ class KernelFlow(Process):
         chosen: list[int] = []
         while missing.max() > _LOST_VARIANCE and len(chosen) < _MOST_CENTRES:
             pivot, rank = int(missing.argmax()), len(chosen)
-            bump = np.exp(-np.sum(((region - region[pivot]) / length) ** 2, axis=1) / 2)
+            bump = gaussian_kernel(region[pivot, None], region, length)[0]
             factor[rank] = (bump - factor[:rank, pivot] @ factor[:rank]) / np.sqrt(missing[pivot])
             missing -= factor[rank] ** 2
             chosen.append(pivot)

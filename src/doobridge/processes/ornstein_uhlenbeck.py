@@ -8,10 +8,10 @@ from jaxtyping import Array
 from doobridge import arguments
 from doobridge.domains import Grid
 from doobridge.processes.base import State
-from doobridge.processes.brownian import AdditiveNoise
+from doobridge.processes.brownian import Pointwise
 
 
-class OrnsteinUhlenbeck(AdditiveNoise):
+class OrnsteinUhlenbeck(Pointwise):
     """`dX = rate (mean - X) dt + amplitude dW`, with the noise of `Brownian`."""
 
     rate: float

@@ -25,12 +25,14 @@ Tree = TypeVar("Tree")
 class Paths:
     """`values[j, i]` is the state of path `j` at `times[i]`, in the caller's units.
 
-    `untangled` counts the outlines in which a tiny loop from digitising noise was straightened.
+    `untangled` counts the outlines that were smoothed where fine detail crossed itself.
+    `pairs` has, for paths between two sets, the position of each one's start and target in them.
     """
 
     times: Float[np.ndarray, " times"]
     values: Float[np.ndarray, "n times *grid d"]
     untangled: int = 0
+    pairs: Int[np.ndarray, "n 2"] | None = None
 
 
 def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times"]:

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 from doobridge.domains import Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
-from doobridge.processes.brownian import AdditiveNoise
 
 # float32 must resolve the noise of the whole duration into at least this many values.
 _LEAST_RESOLUTION = 8
@@ -27,7 +26,7 @@ def is_linear(
     process: Process, start: np.ndarray, grid: Grid, duration: float, spread: np.ndarray
 ) -> bool:
     """Whether the noise stays constant and the drift affine, far beyond where typical paths go."""
-    if isinstance(process, AdditiveNoise):
+    if process.is_linear:
         return True
     leap = np.maximum(1e3 * spread, np.abs(start).max()) * np.cos(np.arange(start.size)).reshape(
         start.shape
@@ -49,6 +48,7 @@ def is_pointwise(process: Process, start: np.ndarray, grid: Grid, duration: floa
 
 
 def check_process(process: Process, start: np.ndarray, grid: Grid, duration: float) -> None:
+    process.dw_shape(grid, start.shape[-1])  # a process refuses here a domain that it has no law on
     if process.known_variance() is not None:
         return
     values = np.asarray(_evaluate(*process.recentred(start), grid, 0.37 * duration))

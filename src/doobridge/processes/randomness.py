@@ -24,6 +24,7 @@ class Stream(IntEnum):
     POSTERIOR = 8
     ESTIMATE = 9
     RESAMPLING = 10
+    PAIRS = 11
 
 
 def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:

@@ -1,4 +1,4 @@
-"""Unconditioned paths, by Euler-Maruyama."""
+"""Unconditioned paths, by Euler-Maruyama, with any damping taken exactly."""
 
 from functools import partial
 from typing import Any
@@ -71,10 +71,14 @@ def _euler(
     slots: Array,
     kept: int,
 ) -> Array:
+    damping = process.damping(grid)
+    fading = damping.mix((jnp.expm1(-damping.rates * dt), start))
+
     def step(deviation: Array, key: PRNGKeyArray, i: Array) -> Array:
         t, x = i * dt, start + deviation
         noise = process.random_noise(t, x, grid, jax.random.fold_in(key, i))
-        return deviation + (process.drift(t, x, grid) * dt + noise * dt**0.5).astype(jnp.float32)
+        after = damping.step(dt, 0.0, deviation, process.drift(t, x, grid), noise)
+        return after + fading.astype(jnp.float32) if damping else after
 
     keys = path_keys(key, paths)
     return record(

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from doobridge.domains import Grid, Shape
 from doobridge.processes.base import Process, State
+from doobridge.processes.damping import Damping
 
 
 class Steered(Process):
@@ -29,6 +30,9 @@ class Steered(Process):
 
     def drift(self, t: Array, x: State, grid: Grid) -> State:
         return self.free.drift(t, x, grid) + self.steering(t, x, grid)
+
+    def damping(self, grid: Grid) -> Damping:
+        return self.free.damping(grid)
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         return self.free.noise(t, x, grid, dw, basis)

@@ -1,0 +1,134 @@
+"""From the shapes that were named to the arrays that are bridged."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from doobridge.cli.inputs import Choice, as_observed, check_units, complete
+from doobridge.errors import InputError
+from doobridge.shapes import Kind, Prepared, Shapes, prepare, prepare_groups
+from doobridge.shapes.metadata import read_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Ends:
+    """Stacks of starts and targets, and what figures and the summary must know of them.
+
+    `scale` is what a length in the target's file is multiplied by.
+    """
+
+    starts: np.ndarray
+    targets: np.ndarray
+    names: tuple[str, str]
+    kind: Kind | None = None
+    parts: dict[str, slice] = field(default_factory=dict)
+    faces: np.ndarray | None = None
+    scale: float = 1.0
+    steps: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def seen(self) -> np.ndarray:
+        return np.isfinite(self.targets).all(axis=(0, -1))
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "names": self.names,
+            "kind": self.kind,
+            "parts": {name: [rows.start + 1, rows.stop] for name, rows in self.parts.items()},
+            "points": self.seen.size,
+            "points_observed": int(self.seen.sum()),
+            "aligned": any(step["step"] == "align" for step in self.steps),
+            "preparation": self.steps,
+        }
+
+
+def prepared_ends(
+    start: Choice, target: Choice, how: dict[str, Any], members: bool, observed: str | None
+) -> Ends:
+    """`how` has the keywords of `prepare`."""
+    if how["keep_size"] or not how["align"]:
+        check_units(start, target)
+    faces = [end.file.faces[end.first] for end in (start, target)]
+    if all(f is not None for f in faces) and how["match"] != "index" and not _same_mesh(*faces):
+        raise InputError(
+            f"the vertices of {start.source} and {target.source} do not correspond, as their faces "
+            "differ. Register one mesh to the other first; if they do correspond, use --match index"
+        )
+    others = start.file.subset(
+        set(start.file) - set(target.members if start.file is target.file else ())
+    )
+    steps = []
+    try:
+        if members:
+            ready = prepare_groups(start.members, target.members, specimens=start.file, **how)
+        else:
+            first, last = (end.mean(**how) for end in (start, target))
+            last = as_observed(last, observed, target.source)
+            ready = prepare(first, last, specimens=others, **how)
+            steps = [_mean_step(end) for end in (start, target) if len(end.members) > 1]
+    except InputError as error:
+        raise InputError(f"from {start.source} to {target.source}: {error}") from None
+    parts = start.file.parts[start.first] if ready.kind is Kind.LANDMARKS else {}
+    return from_prepared(ready, (start.label, target.label), steps, parts=parts, faces=faces[0])
+
+
+def from_prepared(
+    ready: Prepared, names: tuple[str, str], before: list[dict[str, Any]], **drawing: Any
+) -> Ends:
+    steps = (*before, *ready.steps)
+    print(*(step["text"] for step in steps if "specimen" not in step), sep="\n", file=sys.stderr)
+    starts, targets = (x.reshape(-1, *x.shape[-2:]) for x in (ready.start, ready.target))
+    return Ends(
+        starts, targets, names, ready.kind, scale=ready.alignment.scale, steps=steps, **drawing
+    )
+
+
+def plain_ends(
+    start: Choice, target: Choice, kind: Kind | None, members: bool, observed: str | None
+) -> Ends:
+    """Functions and fields, which are taken as they are."""
+    starts, targets = stack_of(start), stack_of(target)
+    steps = [_mean_step(end) for end in (start, target) if len(end.members) > 1 and not members]
+    if not members:
+        starts = starts.mean(axis=0)[None]
+        targets = as_observed(targets.mean(axis=0), observed, target.source)[None]
+    complete(starts.mean(axis=0), start.source)
+    if members:
+        complete(targets.mean(axis=0), target.source)
+    return Ends(starts, targets, (start.label, target.label), kind, steps=tuple(steps))
+
+
+def stack_of(choice: Choice) -> np.ndarray:
+    if len({state.shape for state in choice.members.values()}) > 1:
+        raise InputError(f"the members of {choice.source} differ in their numbers of points")
+    return np.array(list(choice.members.values()))
+
+
+def read_pairs(path: Path, files: tuple[Shapes, Shapes]) -> tuple[Choice, Choice, np.ndarray]:
+    """The specimens that a table of names pairs, and each pair as two positions among them."""
+    header, rows = read_rows(path)
+    if len(header) < 2:
+        raise InputError(f"{path} needs two columns: the start's name and the target's")
+    if any(file.has(name) for file, name in zip(files, header, strict=False)):
+        rows = [header, *rows]
+    elif not rows:
+        raise InputError(f"{path} names no specimens")
+    ends, places = [], []
+    for column, (label, file) in enumerate(zip(("starts", "targets"), files, strict=True)):
+        names = [file.find(row[column]) for row in rows]
+        ends.append(Choice(label, f"the {label} in {path}", file.subset(names), file))
+        places.append([list(ends[-1].members).index(name) for name in names])
+    return ends[0], ends[1], np.transpose(places)
+
+
+def _mean_step(group: Choice) -> dict[str, Any]:
+    text = f"{group.label} is the mean of {len(group.members)} specimens"
+    return {"step": "mean", "text": text, "specimens": list(group.members)}
+
+
+def _same_mesh(one: Any, other: Any) -> bool:
+    one, other = (np.unique(np.sort(faces, axis=1), axis=0) for faces in (one, other))
+    return np.array_equal(one, other)

@@ -1,0 +1,101 @@
+"""The processes and domains that the options name."""
+
+import runpy
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import doobridge as db
+from doobridge import arguments
+from doobridge.cli.options import DomainName
+from doobridge.errors import InputError
+from doobridge.shapes.names import suggestion
+
+# Each built-in process's class, and the options that it needs and that it takes.
+_PROCESSES: dict[str, tuple[str, list[str], list[str]]] = {
+    "kunita": ("KunitaFlow", ["amplitude", "length"], []),
+    "brownian": ("Brownian", ["amplitude"], ["length"]),
+    "ou": ("OrnsteinUhlenbeck", ["rate", "amplitude"], ["length", "mean"]),
+    "heat": ("StochasticHeat", ["diffusivity", "amplitude", "length"], []),
+    "allen-cahn": ("AllenCahn", ["diffusivity", "amplitude", "length"], []),
+}
+
+
+@dataclass(frozen=True)
+class ProcessOptions:
+    """`name` is a key of the table above or a Python file; `given` are the numbers set."""
+
+    name: str
+    given: dict[str, float]
+
+    @classmethod
+    def of(cls, name: str, **options: float | None) -> "ProcessOptions":
+        given = {key: value for key, value in options.items() if value is not None}
+        for key, value in given.items():
+            (arguments.finite if key in ("rate", "mean") else arguments.positive)(f"--{key}", value)
+        if ".py" not in name.lower():
+            name = name.lower().replace("_", "-")
+            if name not in _PROCESSES:
+                raise InputError(f"--process has no {name!r}; {suggestion(name, _PROCESSES)}")
+        _, needed, optional = _PROCESSES.get(name, ("", [], []))
+        if extra := [f"--{key}" for key in given if key not in needed + optional]:
+            raise InputError(f"--process {name} takes no {' or '.join(extra)}")
+        return cls(name, given)
+
+    def make(self, **defaults: float) -> "db.Process":
+        if self.name not in _PROCESSES:
+            return own_process(self.name)
+        (kind, needed, _), values = _PROCESSES[self.name], defaults | self.given
+        if missing := [f"--{key}" for key in needed if key not in values]:
+            raise InputError(f"--process {self.name} needs {' and '.join(missing)}")
+        return getattr(db, kind)(**values)
+
+    def for_gaps(
+        self, starts: np.ndarray, targets: np.ndarray, domain: "db.Domain", duration: float
+    ) -> tuple["db.Process", dict[str, object]]:
+        """With what was not given chosen from the pairs of ends, and an account of that."""
+        chosen = [key for key in ("amplitude", "length") if key not in self.given]
+        seen = np.isfinite(targets).all(axis=(0, -1))
+        if self.name == "kunita":
+            pairs = starts[:, seen], targets[:, seen]
+            choice = db.choose_kunita(*pairs, duration=duration, **self.given)
+            return choice.process, {"chosen": chosen, "residual_share": choice.residual_share}
+        gaps = np.nan_to_num(targets - starts)
+        if self.name != "brownian" or not chosen or seen.ndim > 1 or not seen.all():
+            return self.make(), {"chosen": []}
+        if not gaps.any():
+            raise InputError("the target equals the start: give --amplitude and --length")
+        extent = float(np.ptp(domain.holding(starts[0]).coordinates(len(seen))))
+        guess = self.make(amplitude=float(np.sqrt(np.mean(gaps**2) / duration)), length=extent / 8)
+        fixed = list(self.given)
+        found = db.estimate(
+            guess, starts[0], starts[0] + gaps, domain=domain, duration=duration, fixed=fixed
+        )
+        return found.process, {"chosen": chosen}
+
+
+def own_process(name: str) -> "db.Process":
+    """Run the user's file, and take the process that it names, or its only one."""
+    file, _, wanted = name.rpartition(":")
+    file, wanted = (file, wanted) if file.lower().endswith(".py") else (name, "")
+    if not Path(file).is_file():
+        raise InputError(f"cannot read {file}: no such file")
+    try:
+        variables = runpy.run_path(file)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == file]
+        raise InputError(f"{file}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
+    found = {key: value for key, value in variables.items() if isinstance(value, db.Process)}
+    wanted = wanted or (next(iter(found)) if len(found) == 1 else "process")
+    if wanted not in found:
+        advice = f"write {file}:NAME with one of {', '.join(found)}" if found else "it has none"
+        raise InputError(f"{file} must define `{wanted} = db.SDE(...)`; {advice}")
+    return found[wanted]
+
+
+def make_domain(name: DomainName, ends: tuple[float, ...], sides: tuple[float, ...]) -> "db.Domain":
+    extents = {DomainName.INTERVAL: ends, DomainName.RECTANGLE: (sides[:2], sides[2:])}
+    return getattr(db, name.title())(*extents.get(name, ()))

@@ -1,0 +1,22 @@
+"""Small formulas that must hold at zero, in NumPy or in JAX."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+
+def ratio(top: Any, bottom: Any, otherwise: float = 0.0, xp: ModuleType = np) -> Any:
+    """`top / bottom`, with a stated value where nothing moves and `bottom` is zero."""
+    return xp.where(bottom != 0, top / xp.where(bottom != 0, bottom, 1), otherwise)
+
+
+def mean_decay(exponent: Any, xp: ModuleType = np) -> Any:
+    """The mean of `exp(-u)` for `u` between 0 and `exponent`."""
+    return ratio(-xp.expm1(-exponent), exponent, 1.0, xp)
+
+
+def gaussian_kernel(points: np.ndarray, others: np.ndarray, length: float) -> np.ndarray:
+    from scipy.spatial.distance import cdist
+
+    return np.exp(-cdist(points / length, others / length, "sqeuclidean") / 2)

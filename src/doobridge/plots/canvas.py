@@ -1,0 +1,159 @@
+"""What the figures share: states as curves or dots in a plane, colours, and users' text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import Collection, LineCollection
+from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+
+from doobridge import arguments
+from doobridge.errors import InputError
+from doobridge.shapes import Kind, kind_of
+
+# Viridis, magma and Okabe and Ito's colours stay distinct for colour-blind readers.
+TIME_COLOURS, SPREAD_COLOURS = "viridis", "magma_r"
+START, TARGET, SPREAD = "#440154", "#d55e00", "#2a788e"
+GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000", "#f0e442")
+
+Parts = Mapping[str, slice]
+
+
+class Sampled(Protocol):
+    """`Paths`, without the JAX that its module loads."""
+
+    @property
+    def times(self) -> np.ndarray: ...
+
+    @property
+    def values(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """A function is drawn against `s`, and a shape in the plane in which it is widest."""
+
+    kind: Kind
+    plane: np.ndarray | None
+    parts: Parts
+
+    @classmethod
+    def of(cls, paths: Sampled, kind: str | None, parts: Parts | None = None) -> Self:
+        if paths.values.ndim != 4:
+            raise InputError("this figure is for curves and landmarks; for a 2-D grid use `fields`")
+        start = paths.values[0, 0]
+        plane = None if start.shape[1] == 1 else np.eye(2)
+        if start.shape[1] > 2:
+            plane = np.linalg.eigh(np.cov(start.T, ddof=0))[1][:, :-3:-1]
+        return cls(Kind.named(kind) if kind else kind_of(start), plane, parts or {})
+
+    def flat(self, states: np.ndarray) -> np.ndarray:
+        if self.plane is not None:
+            return states @ self.plane
+        s = np.linspace(0, 1, states.shape[-2], endpoint=self.kind is not Kind.CLOSED)
+        return np.concatenate([np.broadcast_to(s[:, None], states.shape), states], axis=-1)
+
+    def strokes(self, points: int) -> tuple[list[np.ndarray], np.ndarray]:
+        """The indices along each line, and those of the dots."""
+        every = np.arange(points)
+        parts = {"outline" if self.kind is Kind.CLOSED else "curve": slice(None)}
+        if self.kind is Kind.LANDMARKS:
+            parts = {name: rows for name, rows in self.parts.items() if name != "landmarks"}
+        lines = [
+            np.append(every[rows], every[rows][:1])
+            if name.startswith("outline") and self.plane is not None
+            else every[rows]
+            for name, rows in parts.items()
+        ]
+        return lines, np.setdiff1d(every, np.concatenate([every[:0], *lines]))
+
+    def draw(self, axes: Axes, flat: np.ndarray, width: float, **style: Any) -> Collection:
+        """`(states, points, 2)`; `style` may hold `array`, a number to colour each state by."""
+        lines, dots = self.strokes(flat.shape[1])
+        numbers = style.pop("array", None)
+        segments = [state[line] for state in flat for line in lines]
+        drawn: Collection = LineCollection(segments, linewidths=width, **style)
+        if numbers is not None:
+            drawn.set_array(np.repeat(numbers, len(lines)))
+            drawn.set_clim(numbers.min(), numbers.max())
+            style |= {"c": np.repeat(numbers, len(dots)), "norm": drawn.norm}
+        axes.add_collection(drawn)
+        if len(dots):
+            area = width * np.clip(120 / np.sqrt(len(dots)), 3, 16)
+            x, y = flat[:, dots].reshape(-1, 2).T
+            drawn = axes.scatter(x, y, s=area, linewidths=0, **style)
+        return drawn
+
+    def draw_ends(self, axes: Axes, ends: np.ndarray, width: float) -> list[Line2D]:
+        """Returns a handle for each, for a legend."""
+        for end, colour in zip(self.flat(ends), (START, TARGET), strict=True):
+            self.draw(axes, end[None], width, color=colour, zorder=3)
+        style: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 4}
+        style = style if self.kind is Kind.LANDMARKS else {}
+        return [Line2D([], [], color=colour, **style) for colour in (START, TARGET)]
+
+    def dress(self, axes: Axes) -> Axes:
+        axes.autoscale_view()
+        axes.spines[["top", "right"]].set_visible(False)
+        if self.plane is None:
+            axes.set(xlabel="position along the domain", ylabel="value")
+            return axes
+        axes.set_aspect("equal", adjustable="datalim")
+        names = ("x", "y") if len(self.plane) == 2 else ("principal axis 1", "principal axis 2")
+        axes.set(xlabel=names[0], ylabel=names[1])
+        axes.locator_params(nbins=5)
+        return axes
+
+
+def given_or_new(ax: Axes | None, size: tuple[float, float] = (6.4, 5.2), **kind: Any) -> Any:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=size, layout="constrained").add_subplot(**kind)
+
+
+def legend(
+    on: Axes | Figure, handles: Sequence[Artist], names: Sequence[str], **how: Any
+) -> Legend:
+    """Names go in afterwards, as Matplotlib would hide one that starts with `_`."""
+    box = on.legend(handles, [""] * len(handles), frameon=False, fontsize="small", **how)
+    for text, name in zip(box.get_texts(), names, strict=True):
+        literal(text, name)
+    return box
+
+
+def literal(text: Text, *lines: str) -> None:
+    """Show users' words as they are: Matplotlib would take a `$` for mathematics."""
+    printable = ("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    text.set(text="\n".join(printable), parse_math=False, usetex=False)
+
+
+def legend_below(axes: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
+    columns = max(1, min(len(names), 70 // (4 + max(map(len, names)))))
+    legend(axes, handles, names, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=columns)
+
+
+def step_at(paths: Sampled, time: float | None, default: int) -> int:
+    if time is None:
+        return default
+    if not paths.times.min() <= arguments.finite("time", time) <= paths.times.max():
+        raise InputError(f"time must lie between {paths.times.min():g} and {paths.times.max():g}")
+    return int(np.abs(paths.times - time).argmin())
+
+
+def spaced(count: int, most: int) -> np.ndarray:
+    """At most that many indices, the first and last among them."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
+
+
+def one_path(paths: Sampled, path: int) -> np.ndarray:
+    if arguments.whole("path", path, least=0) >= len(paths.values):
+        raise InputError(f"there are only {len(paths.values)} paths")
+    return paths.values[path]

@@ -1,0 +1,108 @@
+"""Figures of how a shape moves: frame by frame, point by point, and as a warp of space."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from doobridge import arguments
+from doobridge.errors import InputError
+from doobridge.outlines import farthest_first
+from doobridge.plots.canvas import (
+    SPREAD,
+    TIME_COLOURS,
+    Canvas,
+    Parts,
+    Sampled,
+    given_or_new,
+    legend_below,
+    one_path,
+    spaced,
+    step_at,
+)
+from doobridge.shapes.warping import thin_plate
+
+_FAINT_PATHS, _WARP_POINTS, _GRID_LINES = 12, 200, 21
+
+
+def filmstrip(
+    paths: Sampled,
+    ax: Axes | None = None,
+    *,
+    frames: int = 6,
+    path: int = 0,
+    kind: str | None = None,
+    parts: Parts | None = None,
+) -> Axes:
+    """One path at evenly spaced times, side by side, over a few of the others."""
+    canvas, axes = Canvas.of(paths, kind, parts), given_or_new(ax, (12, 3))
+    shown = spaced(len(paths.times), arguments.whole("frames", frames, least=2))
+    states = np.concatenate([one_path(paths, path)[None], paths.values[:_FAINT_PATHS]])
+    flat = canvas.flat(states[:, shown])
+    low, high = flat[..., 0].min(), flat[..., 0].max()
+    offsets = 1.08 * (high - low) * np.arange(len(shown))
+    flat[..., 0] += offsets[:, None]
+    canvas.draw(axes, flat[1:].reshape(-1, *flat.shape[2:]), 0.5, color="0.55", alpha=0.3)
+    canvas.draw(axes, flat[0], 1.3, array=paths.times[shown], cmap=TIME_COLOURS, zorder=3)
+    canvas.dress(axes)
+    axes.set_xticks(offsets + (low + high) / 2, [f"{time:.3g}" for time in paths.times[shown]])
+    axes.set_xlabel("time")
+    axes.margins(x=0.01)
+    return axes
+
+
+def trajectories(
+    paths: Sampled,
+    ax: Axes | None = None,
+    *,
+    points: int = 60,
+    path: int = 0,
+    names: tuple[str, str] = ("start", "target"),
+    kind: str | None = None,
+    parts: Parts | None = None,
+) -> Axes:
+    """The tracks of that many points along one path, coloured by time."""
+    canvas, axes = Canvas.of(paths, kind, parts), given_or_new(ax)
+    states = one_path(paths, path)
+    flat = canvas.flat(states)
+    chosen = farthest_first(flat[0], min(arguments.whole("points", points), flat.shape[1]))
+    steps = np.stack([flat[:-1, chosen], flat[1:, chosen]], axis=2).reshape(-1, 2, 2)
+    times = np.repeat((paths.times[1:] + paths.times[:-1]) / 2, len(chosen))
+    tracks = LineCollection(list(steps), array=times, cmap=TIME_COLOURS, linewidths=0.7, zorder=4)
+    tracks.set_clim(paths.times[0], paths.times[-1])
+    axes.figure.colorbar(axes.add_collection(tracks), ax=axes, label="time", aspect=30, pad=0.02)
+    legend_below(axes, canvas.draw_ends(axes, states[[0, -1]], 1.1), names)
+    return canvas.dress(axes)
+
+
+def deformation(
+    paths: Sampled,
+    ax: Axes | None = None,
+    *,
+    time: float | None = None,
+    kind: str | None = None,
+    parts: Parts | None = None,
+) -> Axes:
+    """A square grid over the start, warped by the thin-plate spline to the mean shape at `time`.
+
+    By default that is the end.
+    """
+    canvas = Canvas.of(paths, kind, parts)
+    if canvas.plane is None:
+        raise InputError("a deformation grid is for shapes, not for functions")
+    axes, step = given_or_new(ax), step_at(paths, time, len(paths.times) - 1)
+    start, mean = paths.values[:, [0, step]].mean(axis=0)
+    chosen = farthest_first(start, min(len(start), _WARP_POINTS))
+    warp, flat = thin_plate(start[chosen], mean[chosen]), canvas.flat(start)
+
+    cell = 1.15 * np.ptp(flat, axis=0).max() / (_GRID_LINES - 1)
+    middle, counts = (flat.min(0) + flat.max(0)) / 2, np.ceil(np.ptp(flat, axis=0) / cell) + 2
+    ticks = [np.linspace(-n / 2, n / 2, 6 * int(n) + 1) * cell for n in counts]
+    nodes = middle + np.stack(np.meshgrid(*ticks), axis=-1)
+    # In 3-D the grid is a slice through the centroid.
+    sheet = (nodes - flat.mean(axis=0)) @ canvas.plane.T + start.mean(axis=0)
+    warped = canvas.flat(warp(sheet.reshape(-1, start.shape[1]))).reshape(nodes.shape)
+    lines = [*warped[::6], *warped.swapaxes(0, 1)[::6]]
+    axes.add_collection(LineCollection(lines, colors="0.6", linewidths=0.5))
+    canvas.draw(axes, canvas.flat(mean)[None], 1.3, color=SPREAD, zorder=3)
+    axes.set_title(f"From the start to the mean at time {paths.times[step]:.3g}", loc="left")
+    return canvas.dress(axes)

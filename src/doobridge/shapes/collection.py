@@ -1,0 +1,165 @@
+"""The specimens of a file."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from doobridge.errors import InputError
+from doobridge.files import AnyPath
+from doobridge.shapes import metadata
+from doobridge.shapes.formats.record import Record
+from doobridge.shapes.formats.text import is_missing, is_number
+from doobridge.shapes.kinds import Kind, common_kind, kind_of_parts
+from doobridge.shapes.names import listed, loosely, suggestion, unique_names
+
+
+class UnknownNameError(InputError, KeyError):
+    __str__ = InputError.__str__
+
+
+class Shapes(dict[str, np.ndarray]):
+    """Names to `(points, d)` arrays, in the file's order. Made by `read_shapes`.
+
+    parts: for each name, slices of its points, such as "landmarks" and "curve 1".
+    labels: for each name, the other columns or keywords of its file and its metadata.
+    scales: for each name, the factor that its coordinates were multiplied by, if any.
+    faces: for each name, the triangles of its mesh, if it has one.
+    """
+
+    def __init__(self, records: dict[str, Record], source: str, format: str) -> None:
+        super().__init__({name: record.points for name, record in records.items()})
+        self._records, self.source, self.format = records, source, format
+        self.parts = {name: record.parts for name, record in records.items()}
+        self.labels = {name: record.labels for name, record in records.items()}
+        self.scales = {name: record.scale for name, record in records.items()}
+        self.faces = {name: record.faces for name, record in records.items()}
+        self.metadata: str | None = None
+        self.metadata_file: Path | None = None
+
+    @classmethod
+    def of(cls, records: Sequence[Record], source: str, format: str) -> Self:
+        for record in records:
+            record.points[~np.isfinite(record.points).all(axis=-1)] = np.nan
+        names = unique_names([record.names for record in records])
+        return cls(dict(zip(names, records, strict=True)), source, format)
+
+    def __missing__(self, name: str) -> np.ndarray:
+        return self[self.find(name)]
+
+    @property
+    def kind(self) -> Kind:
+        """What the file says that the shapes are, or else what most of them look like."""
+        return kind_of_parts(self.parts.values()) or common_kind(list(self.values()))
+
+    @property
+    def groups(self) -> dict[str, dict[str, list[str]]]:
+        """For each label that sorts the specimens into groups, the members of each."""
+        groups: dict[str, dict[str, list[str]]] = {}
+        for name, labels in self.labels.items():
+            for label, value in labels.items():
+                if not is_missing(value):
+                    groups.setdefault(label, {}).setdefault(value, []).append(name)
+        return {
+            label: values
+            for label, values in groups.items()
+            if label not in ("ID", "IMAGE") and len(values) < sum(map(len, values.values()))
+        }
+
+    def find(self, name: str) -> str:
+        """The specimen's name, given that or its ID or image, in any letter case."""
+        found = self._called(name := str(name))
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise UnknownNameError(f"{self.source}: {name!r} could be any of {listed(found)}")
+        values = [
+            value for group in self.groups.values() for value in group if not is_number(value)
+        ]
+        advice = suggestion(name, [*self, *values])
+        raise UnknownNameError(f"{self.source} has no shape {name!r}; {advice}")
+
+    def has(self, name: str) -> bool:
+        return bool(self._called(name))
+
+    def select(self, name: str) -> Self:
+        """One specimen, or the members of a group: a label's value, or `label=value`."""
+        if name in self:
+            return self.subset([name])
+        label, equals, value = name.partition("=")
+        pools = self.groups if not equals else {}
+        for key, labels in self.labels.items() if equals else ():
+            for own in labels:
+                if loosely(own) == loosely(label):
+                    pools.setdefault(own, {}).setdefault(labels[own], []).append(key)
+        wanted = loosely(value if equals else name)
+        found = {
+            own: [key for text, keys in values.items() if loosely(text) == wanted for key in keys]
+            for own, values in pools.items()
+        }
+        # A bare number is more likely a mistyped specimen than a year or a latitude.
+        found = {
+            own: keys for own, keys in found.items() if keys and (equals or not is_number(name))
+        }
+        if len({frozenset(keys) for keys in found.values()}) > 1:
+            ways = " or ".join(repr(f"{own}={name}") for own in found)
+            raise InputError(f"{self.source}: {name!r} names different groups; write {ways}")
+        if found:
+            return self.subset(next(iter(found.values())))
+        if pools and equals:
+            advice = suggestion(value, [text for values in pools.values() for text in values])
+            raise UnknownNameError(f"{self.source} has no group {name!r}; {advice}")
+        return self.subset([self.find(name)])
+
+    def subset(self, names: Iterable[str]) -> Self:
+        wanted = set(names)
+        return self._with({name: self._record(name) for name in self if name in wanted})
+
+    def part(self, part: str) -> Self:
+        """The same specimens, cut down to one part, such as "curve 2"."""
+        records = {}
+        for name, parts in self.parts.items():
+            for own, rows in parts.items():
+                if loosely(own).replace(" ", "") == loosely(part).replace(" ", ""):
+                    points = self[name][rows]
+                    whole = {own: slice(0, len(points))}
+                    records[name] = replace(self._record(name), points=points, parts=whole)
+        if not records:
+            known = Counter(own for parts in self.parts.values() for own in parts)
+            raise InputError(
+                f"{self.source} has no part {part!r}; it has {listed(list(known)) or 'none'}"
+            )
+        return self._with(records)
+
+    def with_metadata(self, path: AnyPath) -> Self:
+        """With the columns of a table as labels. Its rows are matched by name, or else in order."""
+        labels, how = metadata.join(path, self._aliases())
+        joined = self._with(
+            {
+                name: replace(self._record(name), labels=self.labels[name] | labels.get(name, {}))
+                for name in self
+            }
+        )
+        joined.metadata = f"{path}, matched to {len(labels)} specimens {how}"
+        joined.metadata_file = Path(path)
+        return joined
+
+    def _called(self, name: str) -> list[str]:
+        if name in self:
+            return [name]
+        aliases = self._aliases().items()
+        return [key for key, calls in aliases if loosely(name) in map(loosely, filter(None, calls))]
+
+    def _record(self, name: str) -> Record:
+        return replace(self._records.get(name, Record(self[name])), points=self[name])
+
+    def _aliases(self) -> dict[str, list[str]]:
+        return {name: [name, *self._record(name).names[:2]] for name in self}
+
+    def _with(self, records: dict[str, Record]) -> Self:
+        shapes = type(self)(records, self.source, self.format)
+        shapes.metadata, shapes.metadata_file = self.metadata, self.metadata_file
+        return shapes

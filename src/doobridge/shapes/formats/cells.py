@@ -1,0 +1,82 @@
+"""A table's lines, split into cells, whatever separates them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from doobridge.errors import InputError
+from doobridge.shapes.formats.text import is_number
+
+# Not a spreadsheet's error, such as #N/A or #DIV/0!, and not a heading `#` over row numbers.
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?]|[,;\t]|\S*\d[,;\t])")
+# Several numbers in one cell suggest a wrong cut, as in `1|5 2|5`.
+_SEVERAL = re.compile(r"[-+.,]*\d[-+.,;|e\d\s]*", re.IGNORECASE)
+_ONE_CELL = re.compile(r'"[^"]*[\s;,][^"]*"')
+# On a tie the first wins, so `1,5;2,5` has decimal commas and `1,5` is two numbers.
+_SEPARATORS = "\t;|, "
+_SAMPLE_LINES, _SAMPLE_LENGTH, _LINES_IN_CELL = 100, 600, 8
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """The cells up to the last that holds something."""
+        width = len(self.cells)
+        while width and not self.cells[width - 1]:
+            width -= 1
+        return width
+
+
+def numeric_fit(rows: list[list[str]]) -> int:
+    miscut = sum(any(_SEVERAL.fullmatch(c) and not is_number(c) for c in row) for row in rows)
+    return sum(min(sum(map(is_number, row)), 2) for row in rows) - miscut
+
+
+def even_fit(rows: list[list[str]]) -> int:
+    """For a table of text: how many rows have the same number of cells."""
+    return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+
+
+def split_cells(lines: list[str], fit: Callable[[list[list[str]]], int] = numeric_fit) -> list[Row]:
+    """The rows that hold something, by the separator that fits a sample of them best."""
+    lines = [_unwrapped(line) if '"' in line or "#" in line else line for line in lines]
+    filled = [line for line in lines if line]
+    sample = [line[:_SAMPLE_LENGTH] for line in filled[:: len(filled) // _SAMPLE_LINES + 1]]
+
+    def score(separator: str) -> int:
+        return fit([row.cells for line in sample for row in _rows([line], separator)])
+
+    return list(_rows(lines, max(_SEPARATORS, key=score)))
+
+
+def _unwrapped(line: str) -> str:
+    if _COMMENT.match(line):
+        return "#"
+    # A spreadsheet may have taken the whole row for one cell.
+    return line[1:-1] if _ONE_CELL.fullmatch(line) and not is_number(line[1:-1]) else line
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[Row]:
+    if separator == " ":
+        lines = [" ".join(line.split()) for line in lines]
+    reader, last = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            line, last = last + 1, reader.line_num
+            if last - line > _LINES_IN_CELL or (last > line and _is_open(lines[line - 1 : last])):
+                raise InputError(f"line {line}: a quotation mark is never closed")
+            if separator != " ":
+                cells = [cell.strip() for cell in cells]
+            if any(cells) and cells != ["#"]:
+                yield Row(line, cells)
+    except csv.Error as error:
+        raise InputError(f"line {last + 1}: not a table ({error})") from None
+
+
+def _is_open(lines: list[str]) -> bool:
+    return "".join(lines).count('"') % 2 == 1
