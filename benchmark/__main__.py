@@ -12,8 +12,10 @@ from benchmark.kunita import kunita
 from benchmark.likelihood import likelihood
 from benchmark.observations import observations
 from benchmark.parameters import parameters, species
-from benchmark.spdes import allen_cahn, heat
+from benchmark.populations import populations
+from benchmark.spdes import allen_cahn, heat, transition
 from benchmark.specimens import cells, disguises, files
+from benchmark.surfaces import meshes, surfaces
 from benchmark.timing import yardstick
 
 PARTS = {
@@ -31,6 +33,10 @@ PARTS = {
         species,
         heat,
         allen_cahn,
+        transition,
+        surfaces,
+        meshes,
+        populations,
         files,
         cells,
         disguises,
@@ -47,9 +53,8 @@ if unknown := set(options.parts) - set(PARTS):
 
 if len(options.parts) == 1:
     PARTS[options.parts[0]](options)
-    print(
-        f"\nJAX {jax.__version__} on {jax.devices()[0].device_kind}; a yardstick is {yardstick():.3f} s"
-    )
+    device = jax.devices()[0].device_kind
+    print(f"\nJAX {jax.__version__} on {device}; a yardstick is {yardstick():.3f} s")
 else:
     # A process for each part, so that none is charged with the memory of those before.
     flags = [f"--repeats={options.repeats}", *([f"--data={options.data}"] if options.data else [])]

@@ -61,7 +61,9 @@ def brownian_drift_error(model, start, amplitude):
     random, error, size = np.random.default_rng(0), 0.0, 0.0
     drift = jax.jit(jax.vmap(model.drift, (None, 0)))
     for t in np.arange(1, 11) / 10:
-        moved = amplitude * np.sqrt(t) * random.normal(size=(128, *start.shape))
+        moved = (
+            amplitude * np.sqrt(t) * random.normal(size=(2**15 // start.size + 16, *start.shape))
+        )
         error += np.sum((drift(t, start + moved) + moved / t) ** 2)
         size += np.sum((moved / t) ** 2)
     return float(np.sqrt(error / size))
@@ -69,10 +71,11 @@ def brownian_drift_error(model, start, amplitude):
 
 def brownian(options):
     heading(
-        "The paper's Brownian problems, at 128 points",
+        "The paper's Brownian problems, at 128 or 48 × 48 points",
         *("problem", "method", "drift error", "largest miss of an end", "yardsticks"),
     )
     s = db.Interval(-1, 1).coordinates(128)
+    unit = db.Sphere().coordinates(48)
     problems = {
         "quadratic, trained on 8": (db.Interval(-1, 1), 8, s**2, -(s**2)),
         "ellipse, trained on 16": (
@@ -81,6 +84,7 @@ def brownian(options):
             ellipse(128, 1.25, 0.85),
             ellipse(128, 1.5, 0.5),
         ),
+        "sphere, trained on 16 × 16": (db.Sphere(), 16, 0.5 * unit, 0.8 * unit),
     }
     methods = {
         "straight line": {},

@@ -44,7 +44,7 @@ def heat_errors(model, target, n, t):
     return left, np.sqrt(states.var(axis=0, ddof=1).mean()) / spread - 1
 
 
-def transition_by_sampler(process, points, duration, steps, chains=256, rounds=300):
+def transition_by_sampler(process, points, duration, steps, chains=128, rounds=600):
     """Paths from -1 to +1 on the circle, by Hamiltonian Monte Carlo on their own density.
 
     It shares nothing with doobridge: steps are Crank-Nicolson, whose density has a Jacobian, and
@@ -67,7 +67,7 @@ def transition_by_sampler(process, points, duration, steps, chains=256, rounds=3
 
     def energy(white):
         x = path(white)
-        drift = process.diffusivity * x @ laplacian + x - x**3
+        drift = process.diffusivity * x @ laplacian + x - x * x * x
         surprise = np.diff(x, axis=1) - dt * (drift[:, 1:] + drift[:, :-1]) / 2
         scaled = surprise @ precision
         value = np.sum(scaled * surprise, axis=(1, 2)) / 2 - 1.5 * dt * np.sum(x**2, axis=(1, 2))
@@ -138,18 +138,20 @@ def allen_cahn(options):
         numbers = f"{process.diffusivity}, {process.amplitude}, {process.length}"
         row(numbers, type(domain).__name__, f"{model.points} → {grid}", *map(worst, reports), *cost)
 
+
+def transition(options):
     heading(
         "Allen-Cahn from -1 to +1 in three time units, against Monte Carlo on 8 points",
         *("method", "mean, sd", "spread", "yardsticks", "GB"),
     )
-    shown = np.arange(10, 60, 10)
-    theirs = transition_by_sampler(TRANSITION, 8, 3.0, 60)[:, shown]
+    shown = np.arange(20, 120, 20)
+    theirs = transition_by_sampler(TRANSITION, 8, 3.0, 120)[:, shown]
     where = {"domain": db.Circle(), "duration": 3.0, "steps": 120}
     start, target = -np.ones((8, 1)), np.ones((8, 1))
     for name, settings in (("typical training alone", {"far_targets": False}), ("doobridge", {})):
         with Measured() as cost:
             model = db.fit(TRANSITION, start, **where, **settings)
-            ours = model.sample(target, n=8000, times=shown / 20).values[..., 0]
+            ours = model.sample(target, n=8000, times=shown / 40).values[..., 0]
         mean, spread = transition_errors(ours, theirs)
         row(name, f"{mean:.2f}", f"{spread:.1%}", *cost)
 

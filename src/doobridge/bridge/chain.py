@@ -19,6 +19,9 @@ from doobridge.bridge.settings import Settings
 from doobridge.numerics import mean_decay, ratio
 from doobridge.processes.base import State
 
+# The noise in a mode, beside that in the loudest, below which a nonlinear drift outweighs it.
+_FAINT = 1e-5
+
 
 class Coefficients(eqx.Module):
     """One row a step. `Chain.at` shapes a row to multiply a state, or its modes."""
@@ -49,8 +52,10 @@ class Chain(eqx.Module):
     def of(cls, motion: Motion, law: LinearLaw, settings: Settings) -> Self:
         damping, each, modes = motion.damping, law, None
         if damping:
-            rates, modes = damping.distinct_rates()
-            each = law.of_modes(rates)
+            rates, power, modes = damping.distinct()
+            # A mode with next to no noise is fed by the others, which are the larger the later.
+            fed = _FAINT * ((np.arange(law.steps)[:, None] + 0.5) / law.steps) ** 2
+            each = law.of_modes(rates, 1.0 if motion.process.is_linear else power + fed)
         remembered = ratio(each.variance[:-1], each.variance[1:], otherwise=1.0)
         contraction = each.decay * remembered if settings.known_part else 1 / each.decay
         drift_gain = each.dt * mean_decay(each.rate * each.dt)
@@ -70,7 +75,7 @@ class Chain(eqx.Module):
             "reverse_drift_gain": felt if damping else -drift_gain,
             "reverse_noise_gain": each.noise_gain
             * (1 if settings.plain_steps else remembered**0.5),
-            "variance": each.variance[1:],
+            "variance": ratio(each.variance[1:], each.power),
         }
         shape = (law.steps, -1, law.rate.shape[1])
         table = {name: column.reshape(shape).astype("f4") for name, column in columns.items()}

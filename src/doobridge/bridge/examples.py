@@ -57,7 +57,7 @@ def mirrored_pairs(
     most = enough_steps(chain.motion.process, law.duration, law.steps)
     if damping := chain.motion.damping:
         # Each mode forgets at its own rate, so each has a mirror of its own.
-        each, d = law.of_modes(damping.distinct_rates()[0]), law.rate.shape[1]
+        each, d = law.of_modes(damping.distinct()[0]), law.rate.shape[1]
         influences = [each.influence(step, each=True).reshape(step + 1, -1, d) for step in last]
     else:
         influences = [law.influence(step)[:, None, None] for step in last]

@@ -33,10 +33,11 @@ class LinearLaw:
         rate, power, spread = (np.repeat(table, factor, axis=0) for table in tables)
         return LinearLaw(self.duration, rate, power, spread, self.gauged, self.damped)
 
-    def of_modes(self, rates: np.ndarray) -> "LinearLaw":
-        """A component for each of the damping's rates and each of this law's, with unit power."""
+    def of_modes(self, rates: np.ndarray, power: np.ndarray | float = 1.0) -> "LinearLaw":
+        """A component for each of the damping's rates and each of this law's own."""
         rate = (self.rate[:, None] + rates[:, None]).reshape(self.steps, -1)
-        return LinearLaw(self.duration, rate, np.ones_like(rate), np.zeros_like(rate))
+        power = np.broadcast_to(power, (self.steps, len(rates))).repeat(self.rate.shape[1], axis=1)
+        return LinearLaw(self.duration, rate, power, np.zeros_like(rate))
 
     @property
     def steps(self) -> int:

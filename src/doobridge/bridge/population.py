@@ -8,7 +8,8 @@ from jaxtyping import Float
 
 from doobridge.numerics import ratio
 
-# How far from the mean a start may lie, as a multiple of the farthest member's distance.
+# How far from the mean a start may lie, as a multiple of the farthest member's distance, both
+# overall and at any one point.
 _MARGIN = 2.5
 
 
@@ -35,7 +36,10 @@ class Population:
         return np.sqrt(np.mean(ratio(gaps, unit, np.inf).reshape(len(gaps), -1) ** 2, axis=1))
 
     def covers(self, shift: np.ndarray) -> bool:
-        return bool(self.distances(shift[None])[0] <= _MARGIN * self.distances(self.shifts).max())
+        both, middle = (self.shifts, shift[None]), self.shifts.mean(axis=0)
+        own, new = (np.abs(x - middle).reshape(-1, shift.shape[-1]).max(axis=0) for x in both)
+        is_near = self.distances(shift[None])[0] <= _MARGIN * self.distances(self.shifts).max()
+        return bool(is_near and np.all(new <= _MARGIN * own + 1e-3 * own.max()))
 
 
 def most_central(states: np.ndarray) -> np.ndarray:

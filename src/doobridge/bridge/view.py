@@ -13,15 +13,18 @@ from jaxtyping import Array, Float
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.population import Population
 from doobridge.bridge.settings import Settings
-from doobridge.domains import Domain, Shape, Transfer
+from doobridge.domains import Domain, Grid, Shape, Transfer
 from doobridge.numerics import gaussian_kernel, ratio
 from doobridge.operator import Operator, Plan
 from doobridge.processes import Process
+from doobridge.processes.damping import Damping
 
 CLOCKS = 2
 # The learned part of a flow's drift is a product of velocity fields, so its length is shorter.
 _SMOOTHING = 0.5
-_RIDGE = 1e-4
+_RIDGE, _BOUND = 1e-4, 2.0
+# The noise in a mode, beside that in the loudest, below which the operator does not see it.
+_DRIVEN = 1e-3
 
 Batch = Float[Array, "samples points d"]
 
@@ -74,6 +77,7 @@ class View(eqx.Module):
     smoothing: Smoothing | None
     restriction: Transfer | None
     extension: Transfer | None
+    sight: Float[Array, "points points"] | None
     shift: Batch | None = None
 
     @classmethod
@@ -112,6 +116,8 @@ class View(eqx.Module):
             # A nearly constant state must not have its rounding errors scaled up into features.
             inverse_size = ratio(1, np.maximum(size, 0.01 * reach))
             features.append((on(grid, state) - seen.mean(axis=0)) * inverse_size)
+        damping = process.damping(Grid.of(domain, training_grid))
+        sight = _sight(damping, training_grid) if damping else None
         plan = Plan.of(domain, grid, training_grid, settings.levels)
         parts = (
             np.hstack(features),
@@ -120,6 +126,7 @@ class View(eqx.Module):
             smoothing,
             restriction,
             extension,
+            sight,
         )
         return cls(plan, *jax.tree.map(_single, parts))
 
@@ -141,13 +148,16 @@ class View(eqx.Module):
         restrict, extend = (way or (lambda x: x) for way in (self.restriction, self.extension))
         seen = restrict(z)
         state, scenery = seen.transpose(1, 2, 0), self.scenery[..., None]
+        state = state if self.sight is None else jnp.tensordot(self.sight, state, 1)
         scenery = jnp.broadcast_to(scenery, (*self.scenery.shape, len(z)))
         moves, seen_moves = z, seen
         if self.shift is not None:
             shift = restrict(self.shift)
             moves, seen_moves = z + self.shift, seen + shift
             start = shift.transpose(1, 2, 0) * self.inverse_size[None, :, None]
-            scenery = scenery.at[:, -z.shape[-1] :].add(start)
+            # Bounded, or a start in the tail of the population would take the operator far out.
+            start = _BOUND * jnp.tanh((scenery[:, -z.shape[-1] :] + start) / _BOUND)
+            scenery = scenery.at[:, -z.shape[-1] :].set(start)
         scaled = [state * moment.inverse_spread.T[None], state * self.inverse_reach[None, :, None]]
         push = operator(jnp.concatenate([*scaled, scenery], axis=1), moment.clocks.T, self.plan)
         push = push.transpose(2, 0, 1)
@@ -157,6 +167,15 @@ class View(eqx.Module):
         if moment.balance is None:
             return push
         return push - extend(moment.balance @ (seen * moment.inverse_spread[:, None]))
+
+
+def _sight(damping: Damping, grid: Shape) -> Array:
+    """The projection on the modes that the noise drives.
+
+    The exact drift steers the others by a feedback of high gain, and a learned one overshoots.
+    """
+    units = jnp.eye(math.prod(grid)).reshape(*grid, -1)
+    return damping.mix((damping.power >= _DRIVEN, units)).reshape(math.prod(grid), -1)
 
 
 def _through_space(anchors: np.ndarray, points: np.ndarray, length: float) -> Transfer:

@@ -12,17 +12,22 @@ from doobridge.numerics import mean_decay
 
 
 class Damping(eqx.Module):
-    """The drift `-rates x`, in the modes of `domain`. By default there is none."""
+    """The drift `-rates x`, in the modes of `domain`. By default there is none.
+
+    `power` is the noise's variance in each mode, over that in the loudest.
+    """
 
     rates: Any = 0.0
+    power: Any = 1.0
     domain: Domain | None = eqx.field(static=True, default=None)
 
     def __bool__(self) -> bool:
         return self.domain is not None
 
-    def distinct_rates(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rates without repeats, and which of them each mode has."""
-        return np.unique(np.asarray(self.rates, float)[..., 0], return_inverse=True)
+    def distinct(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rates without repeats, the power at each, and which of them each mode has."""
+        rates, first, modes = np.unique(np.asarray(self.rates, float)[..., 0], True, True)
+        return rates, np.ravel(self.power)[first], modes
 
     def modal(self, values: Array) -> Array:
         """To the modes, or back from them."""

@@ -26,9 +26,9 @@ class Diffusing(AdditiveNoise):
 
     def damping(self, grid: Grid) -> Damping:
         domain = grid.domain.insulated()
-        return Damping(
-            self.diffusivity * domain.laplacian(grid.shape).astype("f4")[..., None], domain
-        )
+        squares = domain.laplacian(grid.shape)[..., None]
+        power = np.exp(-squares * (self.length or 0) ** 2 / 2)
+        return Damping(self.diffusivity * squares.astype(np.float32), power, domain)
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         return super().noise(t, x, grid.insulated(), dw, basis)

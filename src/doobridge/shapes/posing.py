@@ -1,6 +1,6 @@
 """Align two curves by their geometry alone, whatever points they were digitised with."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Pose(NamedTuple):
 
 
 def pose(start: Curve, target: Curve, alignment: Alignment, near: Similarity | None = None) -> Pose:
-    """Procrustes alignment of points at equal steps, in the best order or the one most like `near`."""
+    """Procrustes alignment of points at equal steps, in the best order or that nearest `near`."""
     own, other = _steady_places(start), _steady_places(target)
     first, last = start.at(own), target.at(other)
     poses = []
@@ -39,9 +39,9 @@ def _steady_places(curve: Curve) -> np.ndarray:
     """At equal steps along the curve without its fine detail, whose length depends on the pixels."""
     places = np.linspace(0, 1, _POINTS, endpoint=not curve.closed)
     even, kernel = places, np.exp(-((np.arange(-3 * _DETAIL, 3 * _DETAIL + 1) / _DETAIL) ** 2) / 2)
-    how = {"mode": "wrap"} if curve.closed else {"mode": "reflect", "reflect_type": "odd"}
+    how: Any = {"mode": "wrap"} if curve.closed else {"mode": "reflect", "reflect_type": "odd"}
     for _ in range(2):
-        padded = np.pad(curve.at(places), [(3 * _DETAIL,) * 2, (0, 0)], **how)  # type: ignore[call-overload]
+        padded = np.pad(curve.at(places), [(3 * _DETAIL,) * 2, (0, 0)], **how)
         smooth = np.transpose([np.convolve(column, kernel, "valid") for column in padded.T])
         places = np.interp(
             even, np.append(Curve(smooth, curve.closed).places, 1), np.append(places, 1)
