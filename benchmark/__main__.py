@@ -43,15 +43,19 @@ PARTS = {
     )
 }
 
+NEED_DATA = ("butterflies", "species", "files", "cells", "disguises", "meshes")
+
 parser = argparse.ArgumentParser("python -m benchmark", description="Accuracy and time.")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
 parser.add_argument("--data", type=Path, help="the folder of real outlines; see docs/benchmark.md")
-parser.add_argument("--repeats", type=int, default=20, help="simulations for the coverage")
+parser.add_argument("--repeats", type=int, default=20, help="simulations, and pairs of cells")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"no part called {unknown.pop()}")
 
-if len(options.parts) == 1:
+if len(options.parts) == 1 and options.parts[0] in NEED_DATA and options.data is None:
+    print(f"\n{options.parts[0]} needs --data.")
+elif len(options.parts) == 1:
     PARTS[options.parts[0]](options)
     device = jax.devices()[0].device_kind
     print(f"\nJAX {jax.__version__} on {device}; a yardstick is {yardstick():.3f} s")

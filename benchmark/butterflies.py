@@ -1,6 +1,5 @@
 """The main job on real outlines, through the command line."""
 
-import csv
 import json
 import os
 import subprocess
@@ -18,10 +17,11 @@ from benchmark.timing import timed
 def papilio(data):
     """The aligned outlines `(40, 1000, 2)` and their species."""
     folder = data / "papilio_outlines"
-    rows = np.loadtxt(folder / "Papilionidae_aligned.txt", delimiter="\t", usecols=range(2, 1002))
-    with open(folder / "Papilonidae_metadata.txt", newline="") as stream:
-        species = [record["species"] for record in csv.DictReader(stream)]
-    return rows.reshape(-1, 2, 1000).transpose(0, 2, 1), np.array(species)
+    shapes = db.read_shapes(
+        folder / "Papilionidae_aligned.txt", folder / "Papilonidae_metadata.txt"
+    )
+    species = [labels["species"] for labels in shapes.labels.values()]
+    return np.array(list(shapes.values())), np.array(species)
 
 
 def run_command(*arguments):
@@ -35,9 +35,6 @@ def run_command(*arguments):
 
 
 def butterflies(options):
-    if options.data is None:
-        print("\nThe butterflies need --data.")
-        return
     heading(
         "doobridge bridge --n 64 --no-align",
         *("pair", "points", "residual", "paths with no crossing", "GB", "yardsticks"),

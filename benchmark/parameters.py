@@ -45,9 +45,6 @@ def parameters(options):
 
 
 def species(options):
-    if options.data is None:
-        print("\nThe species need --data.")
-        return
     heading("Papilio, at unit radius", "species", "specimens", "amplitude", "length", "noise")
     outlines, names = papilio(options.data)
     outlines /= np.sqrt(outlines.var(axis=1).sum(axis=1))[:, None, None]

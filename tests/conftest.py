@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import jax
@@ -5,6 +6,7 @@ import pytest
 
 import doobridge as db
 from benchmark.fields import GEOMETRIC
+from doobridge.cli import main
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -20,3 +22,24 @@ def data():
     if not folder.is_dir():
         pytest.skip("the real outlines are not here")
     return folder
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command in an empty folder, and return its exit status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(command))
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A worker takes a file's tests together, and all that share the trained model."""
+    for item in items:
+        shares = "geometric_model" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("geometric" if shares else item.path.stem))

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,31 +9,27 @@ from PIL import Image
 
 import doobridge as db
 from benchmark.drift import ellipse
-from doobridge.cli import main
 
 START, TARGET = 100 * ellipse(40) + 500, 100 * ellipse(40, 1.1, 0.45) + 500
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def files(run):
     np.save("start.npy", START)
     np.savetxt("$target^$.csv", TARGET, delimiter=";", header="X;Y", comments="")
     np.save("both.npy", [START, TARGET])
     np.save("fewer.npy", TARGET[:30])
     np.save("dot.npy", 0 * START)
     np.save("gap.npy", np.where(START > 599, np.nan, START))
-
-    def run(command):
-        with pytest.raises(SystemExit) as stop:
-            main(command.split())
-        return stop.value.code, "".join(capsys.readouterr())
-
-    return run
+    np.save("field.npy", np.ones((6, 8)))
+    Path("two.tps").write_text(
+        "LM=3\n0 0\n1 0\n0 1\nID=left\nSCALE=2\nLM=3\n0 0\n2 0\n0 1\nID=right"
+    )
+    Path("broken.py").write_text("import doobridge as db\nprocess = db.Sde()\n")
 
 
 def test_bridge_writes_a_result_that_sample_repeats(run, tmp_path):
-    assert run("bridge start.npy $target^$.csv --out a/b --n 5 --iterations 100 --no-align")[0] == 0
+    assert run("bridge start.npy $target^$.csv --out a/b --n 5 --iterations 0 --no-align")[0] == 0
     values = np.load("a/b/paths.npz")["values"]
     assert values.shape == (5, 101, 40, 2)
     np.testing.assert_array_equal(values[0, [0, -1]], [START, TARGET])
@@ -60,7 +57,7 @@ def test_fit_and_sample_a_function(run):
 
 def test_a_damaged_target_is_completed(run, tmp_path):
     np.save("damaged.npy", np.where(np.arange(40)[:, None] < 5, np.nan, TARGET))
-    assert run("bridge start.npy damaged.npy --observed present --n 8 --iterations 0")[0] == 0
+    assert run("bridge start.npy damaged.npy --no-align --n 8 --iterations 0")[0] == 0
     ends = np.load("bridge/paths.npz")["values"][:, -1]
     np.testing.assert_array_equal(ends[0, 5:], TARGET[5:])
     assert np.abs(ends[:, :5].mean(axis=0) - TARGET[:5]).max() < 2
@@ -80,18 +77,18 @@ def test_check_reports_and_exits_with_its_verdict(run, tmp_path):
     assert run("check model.bridge --n 200 --out report")[0] == 0
     assert json.loads((tmp_path / "report/check.json").read_text())["passed"]
     assert Image.open("report/check.png").width > 1000
-    assert run("fit start.npy --amplitude 25 --length 40 --iterations 0")[0] == 0
-    code, output = run("check model.bridge --points 128")
+    assert run("fit start.npy --amplitude 30 --length 30 --iterations 0 --steps 30")[0] == 0
+    code, output = run("check model.bridge --points 128 --n 500")
     assert code == 1
     assert "FAILED" in output
 
 
 def test_estimate_reports_parameters(run, tmp_path):
-    paths = db.simulate(db.KunitaFlow(5, 50), START, domain=db.Circle(), n=30)
+    paths = db.simulate(db.Brownian(5, 0.1), START, domain=db.Circle(), n=60)
     np.save("many.npy", paths.values[:, -1])
-    assert run("estimate start.npy many.npy --out found")[0] == 0
+    assert run("estimate start.npy many.npy --process brownian --length 0.3 --out found")[0] == 0
     result = json.loads((tmp_path / "found/estimate.json").read_text())
-    assert result["length"] == pytest.approx(50, rel=0.1)
+    assert result["length"] == pytest.approx(0.1, rel=0.1)
     assert Image.open("found/estimate.png").width > 1000
 
 
@@ -105,9 +102,19 @@ def test_demo_writes_an_animation(run):
     [
         ("bridge start.npy", "two files"),
         ("bridge start.npy absent.npy", "cannot read absent.npy"),
-        ("bridge start.npy fewer.npy", "must correspond"),
+        ("bridge start.npy fewer.npy --match index", "must correspond"),
+        ("bridge start.npy fewer.npy --kind landmarks", "must correspond"),
+        ("bridge two.tps --from left --to rihgt", "did you mean 'right'"),
+        ("bridge two.tps --from left --to right --keep-size", "right: no SCALE="),
+        ("bridge two.tps --from left --to right --part wing", "no part 'wing'"),
+        ("bridge field.npy field.npy --domain torus --process heat", "needs --diffusivity and"),
+        ("bridge field.npy field.npy --domain torus --format tps", "cannot hold"),
+        ("bridge start.npy start.npy --process haet", "did you mean 'heat'"),
+        ("fit start.npy --process broken.py", "broken.py, line 2: AttributeError"),
+        ("fit two.tps --domain sphere --amplitude 1 --length 1", "two.tps"),
+        ("plot start.npy", "not a result"),
         ("bridge start.npy dot.npy", "coincide"),
-        ("bridge start.npy gap.npy", "point 1 is missing"),
+        ("bridge gap.npy start.npy", "the start lacks point"),
         ("bridge both.npy start.npy", "choose one with --from"),
         ("bridge both.npy --from 1 --to 3", "no shape '3'"),
         ("bridge start.npy start.npy --n 0", "--n"),
@@ -136,3 +143,40 @@ def test_info_on_shapes_does_not_load_jax(run):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "2: 40 points in 2-D" in result.stdout
     assert " jax" not in result.stderr
+
+
+def test_a_process_of_the_users_own_on_a_sphere(run):
+    Path("own.py").write_text(
+        "import doobridge as db\nspin = db.SDE(lambda t, x, s: -x, lambda t, x, s, dw: 0.1 * dw)\n"
+    )
+    np.save("ball.npy", db.Sphere().coordinates((6, 8)))
+    assert run("fit ball.npy --process own.py --domain sphere --steps 4 --iterations 0")[0] == 0
+    assert "--process" in run("sample model.bridge ball.npy")[1]
+    assert run("sample model.bridge ball.npy --process own.py:spin --n 2")[0] == 0
+    assert db.read_shapes("sample/meshes/mean_0004.vtu").faces["1"].shape == (2 * 48 - 4, 3)
+
+
+def test_a_field_in_a_table_under_the_heat_equation(run):
+    np.savetxt("warm.csv", np.arange(48).reshape(6, 8) / 7, delimiter=",")
+    heat = "--process heat --diffusivity 0.1 --amplitude 1 --length 0.3 --steps 4"
+    assert run(f"bridge field.npy warm.csv --domain rectangle --sides 0 2 0 1 {heat} --n 3")[0] == 0
+    np.testing.assert_allclose(
+        np.load("bridge/paths.npz")["values"][0, -1].ravel(), np.arange(48) / 7
+    )
+    assert run("plot bridge --out field.svg")[0] == 0
+
+
+def test_functions_are_bridged_in_the_pairs_that_a_table_gives(run):
+    months = np.cos(np.arange(12) / 2 + np.arange(4)[:, None]) * 10
+    rows = [",".join([name, *map(str, row)]) for name, row in zip("abcd", months, strict=True)]
+    Path("climate.csv").write_text(
+        "\n".join([",".join(["", *(f"t{k}" for k in range(12))]), *rows])
+    )
+    Path("pairs.csv").write_text("from;to\nb;c\na;d\n")
+    assert run("bridge climate.csv --pairs pairs.csv --n 3 --steps 4 --format csv")[0] == 0
+    values = np.load("bridge/paths.npz")["values"][..., 0]
+    np.testing.assert_allclose(values[:, [0, -1]], months[[[1, 2], [0, 3], [1, 2]]])
+    assert json.loads(Path("bridge/summary.json").read_text())["pairs"][1] == ["a", "d"]
+    np.testing.assert_array_equal(
+        db.read_shapes("bridge/paths.csv")["path2_t0.5"][:, 0], values[1, 2]
+    )

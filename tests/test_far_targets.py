@@ -1,26 +1,25 @@
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import doobridge as db
-from benchmark.drift import ellipse
 from benchmark.far import cubic, cubic_bridge, whirl
 from benchmark.fields import GEOMETRIC
 
 WAVE = np.cos(2 * np.pi * db.Circle().coordinates(64))
 
 
-def test_sample_trains_for_a_far_target_and_leaves_the_model(geometric_model, tmp_path, capsys):
-    final = 3 * WAVE
-    geometric_model.save(tmp_path / "before")
-    mean, spread = GEOMETRIC.bridge_errors(geometric_model, final, n=2048)
+def test_sample_trains_for_a_far_target_and_leaves_the_model(tmp_path, capsys):
+    final = 3 * WAVE[::2]
+    model = db.fit(GEOMETRIC.process(), GEOMETRIC.start(16), domain=db.Circle(), iterations=800)
+    model.save(tmp_path / "before")
+    mean, spread = GEOMETRIC.bridge_errors(model, final, n=2048)
     assert mean < 0.15
     assert spread < 0.06
     assert "training for a far target" in capsys.readouterr().err
-    geometric_model.save(tmp_path / "after")
-    before, after = (db.load(tmp_path / name, GEOMETRIC.process()) for name in ("before", "after"))
-    assert after.far_target is None
-    state = GEOMETRIC.state(final)
-    np.testing.assert_array_equal(before.drift(0.9, state), after.drift(0.9, state))
+    model.save(tmp_path / "after")
+    before, after = (load_file(tmp_path / name) for name in ("before", "after"))
+    np.testing.assert_equal(before, after)
 
 
 def test_typical_targets_and_exact_processes_never_train(geometric_model, capsys):
@@ -67,12 +66,12 @@ def test_the_drift_is_right_around_a_far_bridge_and_at_home():
 
 
 def test_with_weak_noise_the_kunita_bridge_follows_the_geodesic(tmp_path):
-    start, middle, target = whirl(64)
+    start, middle, target = whirl(32)
     flow = db.KunitaFlow(0.05, 0.8)
-    db.fit(flow, start + 1e4, domain=db.Circle(), target=target + 1e4, iterations=1200).save(
-        tmp_path / "whirl"
-    )
+    db.fit(
+        flow, start + 1e4, domain=db.Circle(), target=target + 1e4, steps=50, iterations=600
+    ).save(tmp_path / "whirl")
     model = db.load(tmp_path / "whirl")
     half = model.sample(target + 1e4, n=400, times=[0.5]).values[:, 0].mean(axis=0) - 1e4
-    line = (ellipse(64) + target) / 2
+    line = (start + target) / 2
     assert np.linalg.norm(half - middle) < 0.1 * np.linalg.norm(line - middle)

@@ -66,7 +66,7 @@ def test_coupled_components_with_different_units():
 
 def test_the_operator_alone_learns_the_singular_drift():
     domain = db.Interval(-1, 1)
-    start = domain.coordinates(128) ** 2
+    start = domain.coordinates(64) ** 2
     model = db.fit(
         db.Brownian(0.1), start, domain=domain, points=8, known_part=False, iterations=1000
     )

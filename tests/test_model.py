@@ -1,8 +1,10 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -145,3 +147,24 @@ assert abs(logs.mean()) < 0.02 and abs(logs.std() - 0.25) < 0.01, (logs.mean(), 
 """
     environment = os.environ | {"JAX_ENABLE_X64": "1"}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+
+
+def test_the_order_of_landmarks_does_not_matter():
+    random = np.random.default_rng(0)
+    start, order = random.normal(size=(30, 3)), random.permutation(30)
+    one, other = (
+        db.fit(db.KunitaFlow(0.1, 1.0), x, domain=db.Points(), points=12, steps=10, iterations=100)
+        .sample(1.05 * x)
+        .values
+        for x in (start, start[order])
+    )
+    np.testing.assert_allclose(one[:, :, order], other, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["flow", "own"])
+def test_a_model_of_format_1_has_the_drift_that_it_was_saved_with(name):
+    process = db.SDE(lambda t, x, s: -(x**3), lambda t, x, s, dw: (1 + s**2) * jnp.cos(x) * dw)
+    folder = Path(__file__).parent / "format_1"
+    model = db.load(folder / f"{name}.bridge", process if name == "own" else None)
+    with np.load(folder / f"{name}.npz") as saved:
+        np.testing.assert_allclose(model.drift(0.6, saved["x"]), saved["drift"], atol=1e-4)

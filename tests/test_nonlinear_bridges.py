@@ -41,7 +41,7 @@ def test_quiet_points_are_as_right_as_loud_ones():
 
     maps = (lambda u, s: start(s) * jnp.exp(u)), (lambda x, s: jnp.log(x / start(s)))
     field = MappedField(db.Circle(), waves(0.25, 2, 4), *maps)
-    model = db.fit(field.process(), field.start(48), domain=db.Circle(), iterations=1000)
+    model = db.fit(field.process(), field.start(48), domain=db.Circle(), iterations=900)
     mean, spread = field.bridge_errors(model, np.full((48, 1), 0.6), n=3000)
     assert mean < 0.08
     assert spread < 0.04

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 import doobridge as db
-from benchmark.butterflies import papilio
 from benchmark.drift import ellipse
-from doobridge.outlines import untangle
+from doobridge.outlines import untangled
 from doobridge.shapes.generated import butterfly
 
 
@@ -14,22 +13,20 @@ def test_crossings_are_found_for_each_outline():
 
 
 @pytest.mark.parametrize("first", [0, 50, 198])
-def test_only_small_loops_are_straightened(first):
+def test_only_small_loops_are_smoothed_and_only_where_they_are(first):
     outline = ellipse(200)
     outline[[first, first + 1]] = outline[[first + 1, first]]
-    paths = outline.copy()[None, None]
-    assert untangle(paths, largest=0.01) == 0
-    assert untangle(paths, largest=0.2) == 1
-    assert not db.crosses_itself(paths).any()
-    assert np.sum(np.any(paths[0, 0] != outline, axis=1)) == 2
+    np.testing.assert_array_equal(untangled(outline[None], farthest=0.001)[0], outline)
+    (mended,) = untangled(outline[None], farthest=0.2)
+    assert not db.crosses_itself(mended)
+    assert np.sum(np.any(mended != outline, axis=1)) < 12
 
 
-def test_a_torn_wing_does_not_tangle(data):
-    start, target = papilio(data)[0][[4, 26]]
-    line = np.linspace(start, target, 101)
-    assert db.crosses_itself(line).any()
-    flow = db.choose_kunita(start, target).process
-    paths = db.fit(flow, start, domain=db.Circle(), iterations=0).sample(target, n=16)
+def test_spiky_cells_do_not_tangle(data):
+    cells = db.read_shapes(data / "cell_outlines/cells.txt")
+    ends = db.prepare(cells["553"], cells["415"])
+    flow = db.KunitaFlow(8, 16)
+    paths = db.fit(flow, ends.start, domain=ends.domain, iterations=0).sample(ends.target, n=4)
     assert paths.untangled > 0
     assert not db.crosses_itself(paths.values).any()
 

@@ -12,6 +12,7 @@ from doobridge import arguments
 from doobridge.domains import Domain
 from doobridge.errors import InputError
 from doobridge.inference.gaussian_fit import Family, GaussianFit
+from doobridge.outlines import farthest_first
 from doobridge.processes import Process
 from doobridge.processes.randomness import Stream, generator
 from doobridge.processes.simulation import checked_problem
@@ -89,9 +90,13 @@ def estimate(
     start = domain.holding(start).interpolate(start, targets.shape[1:-1])
     if not 0 < arguments.finite("level", level) < 1:
         raise InputError(f"level must lie between 0 and 1, not at {level}")
-    count = min(arguments.whole("points", points), len(start))
-    seen = np.arange(count) * len(start) // count
-    moves = (targets - start)[:, seen].reshape(len(targets), -1)
+    places = domain.holding(start).embedding(start.shape[:-1])
+    count = min(arguments.whole("points", points), len(places))
+    is_line = domain.axes == 1 and domain.has_every_grid
+    seen = np.arange(count) * len(start) // count if is_line else farthest_first(places, count)
+    moves = (
+        (targets - start).reshape(len(targets), len(places), -1)[:, seen].reshape(len(targets), -1)
+    )
     size = float(np.sqrt(np.mean(moves**2)))
     if size == 0:
         raise InputError("every target equals the start, so there is nothing to estimate")

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from doobridge.bridge.examples import enough_steps
-from doobridge.domains import Domain, Grid
+from doobridge.domains import Circle, Domain, Grid
 from doobridge.processes import Process, simulate
 from doobridge.processes.brownian import Pointwise
 
@@ -53,16 +53,16 @@ class Family:
         return process
 
     def draw(self, theta: np.ndarray, n: int, seed: int, steps: int) -> Moves:
-        process, start, seen = self.at(theta), self.start, self.seen
+        process, start, seen, domain = self.at(theta), self.start, self.seen, self.domain
         if isinstance(process, Pointwise):
             mean, covariance = self.moments(theta, n, seed, steps)
             random = np.random.default_rng(seed)
             return random.multivariate_normal(mean, covariance, n, "ignore", method="eigh")
         if process.smoothness_in_space() is not None:  # the other points do not matter to a flow
-            start, seen = start[seen], np.arange(len(seen))
+            start, seen, domain = self.seen_of(start), np.arange(len(seen)), Circle()
         where = {"duration": self.duration, "steps": steps, "times": [self.duration]}
-        ends = simulate(process, start, domain=self.domain, n=n, seed=seed, **where).values[:, 0]  # type: ignore[arg-type]
-        return (ends - start)[:, seen].reshape(n, -1)
+        ends = simulate(process, start, domain=domain, n=n, seed=seed, **where).values[:, 0]  # type: ignore[arg-type]
+        return (ends - start).reshape(n, -1, start.shape[-1])[:, seen].reshape(n, -1)
 
     def moments(self, theta: np.ndarray, n: int, seed: int, steps: int) -> tuple[np.ndarray, ...]:
         process = self.at(theta)
@@ -71,10 +71,13 @@ class Family:
             mean = moves.mean(axis=0) if process.has_drift else np.zeros(moves.shape[1])
             return mean, (moves - mean).T @ (moves - mean) / n
         grid = Grid.of(self.domain.holding(self.start), self.start.shape[:-1])
-        rate = process.covariance(jnp.zeros(()), jnp.zeros((len(self.start), 1)), grid)
-        move, memory = process.end_law(self.start[self.seen], self.duration)
+        rate = process.covariance(jnp.zeros(()), jnp.zeros((*grid.shape, 1)), grid)
+        move, memory = process.end_law(self.seen_of(self.start), self.duration)
         covariance = memory * np.asarray(rate, float)[np.ix_(self.seen, self.seen)]
         return move.ravel(), np.kron(covariance, np.eye(self.start.shape[-1]))
+
+    def seen_of(self, state: np.ndarray) -> np.ndarray:
+        return state.reshape(-1, state.shape[-1])[self.seen]
 
     def steps_for(self, theta: np.ndarray) -> int:
         return enough_steps(self.at(theta), self.duration, self.steps)

@@ -38,7 +38,8 @@ def pose(start: Curve, target: Curve, alignment: Alignment, near: Similarity | N
 def _steady_places(curve: Curve) -> np.ndarray:
     """At equal steps along the curve without its fine detail, whose length depends on the pixels."""
     places = np.linspace(0, 1, _POINTS, endpoint=not curve.closed)
-    even, kernel = places, np.exp(-((np.arange(-3 * _DETAIL, 3 * _DETAIL + 1) / _DETAIL) ** 2) / 2)
+    even, offsets = places, np.arange(-3 * _DETAIL, 3 * _DETAIL + 1)
+    kernel = np.exp(-((offsets / _DETAIL) ** 2) / 2)
     how: Any = {"mode": "wrap"} if curve.closed else {"mode": "reflect", "reflect_type": "odd"}
     for _ in range(2):
         padded = np.pad(curve.at(places), [(3 * _DETAIL,) * 2, (0, 0)], **how)
