@@ -45,7 +45,9 @@ def test_a_target_that_the_process_cannot_reach_is_refused(geometric_model):
 
 def test_a_far_bridge_under_a_nonlinear_drift_has_the_right_law(tmp_path, capsys):
     """Here the Girsanov weight is no function of the state, so steering alone would be wrong."""
-    db.fit(cubic(), [[0.0]], domain=db.Points(), target=[[2.5]]).save(tmp_path / "far")
+    db.fit(cubic(), [[0.0]], domain=db.Points(), target=[[2.5]], iterations=1500).save(
+        tmp_path / "far"
+    )
     model = db.load(tmp_path / "far", cubic())
     x = model.sample_each([[[2.5]], [[0.5]]] * 8000, times=[0.8]).values[:, 0, 0, 0]
     assert capsys.readouterr().err == ""

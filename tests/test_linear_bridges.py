@@ -57,7 +57,7 @@ def test_coupled_components_with_different_units():
         return angle * unit * (x / unit)[:, ::-1] * np.array([[-1, 1]])
 
     process = db.SDE(drift, lambda t, x, s, dw: unit * dw)
-    model = db.fit(process, np.zeros((1, 2)), domain=db.Circle(), iterations=1000)
+    model = db.fit(process, np.zeros((1, 2)), domain=db.Circle(), iterations=900)
     values = model.sample(unit * [1, 0], n=N, times=[0.5]).values[:, 0] / unit
     mean = 0.5 * np.array([[np.cos(angle / 2), -np.sin(angle / 2)]])
     assert np.abs(values.mean(axis=0) - mean).max() < 0.08 * 0.5
@@ -68,7 +68,7 @@ def test_the_operator_alone_learns_the_singular_drift():
     domain = db.Interval(-1, 1)
     start = domain.coordinates(64) ** 2
     model = db.fit(
-        db.Brownian(0.1), start, domain=domain, points=8, known_part=False, iterations=1000
+        db.Brownian(0.1), start, domain=domain, points=8, known_part=False, iterations=900
     )
     assert brownian_drift_error(model, start, 0.1) < 0.015
     np.testing.assert_array_equal(model.sample(-start, times=[0, 1]).values[0], [start, -start])

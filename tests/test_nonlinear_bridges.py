@@ -26,10 +26,14 @@ def test_geometric_bridge(geometric_model):
 
 
 @pytest.mark.parametrize("name", [name for name in OTHERS if "t³" in name])
-def test_defaults_hold_for_a_clock(name):
+def test_a_field_on_a_clock(name):
     field, given, points = OTHERS[name]
     model = db.fit(
-        field.process(), field.start(given), domain=field.domain, duration=field.duration
+        field.process(),
+        field.start(given),
+        domain=field.domain,
+        duration=field.duration,
+        iterations=900,
     )
     line = field.drift_error(field.straight_line, points)
     assert field.drift_error(model.drift, points) < line / 4

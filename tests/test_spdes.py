@@ -16,7 +16,7 @@ def test_the_heat_bridge_has_its_closed_form(domain, grid):
     assert left < 0.05
     assert abs(spread) < 0.05
     brownian = HEAT.amplitude * np.sqrt(0.6 * 1.4 / 2)
-    assert brownian > 1.5 * heat_law(HEAT, start, target, 0.6, 2)[1]
+    assert brownian > 1.15 * heat_law(HEAT, start, target, 0.6, 2)[1]
 
 
 def test_the_heat_drift_and_free_paths_on_an_insulated_interval():

@@ -72,7 +72,7 @@ def _draw(axes: Any, points: np.ndarray, faces: Any, colours: np.ndarray) -> Non
 def fields(paths: Sampled, *, component: int = 0) -> Figure:
     """One path, the mean and the standard deviation of a field on a 2-D grid, at five times."""
     shown = spaced(len(paths.times), _FRAMES)
-    values = paths.values[:, shown, ..., component]
+    values = paths.values[..., component][:, shown]
     rows = {
         "one path": values[0],
         f"mean of {len(values)}": values.mean(0),

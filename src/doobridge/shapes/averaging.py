@@ -49,7 +49,9 @@ def morphospace_scores(
         states = np.array([Curve(state, closed).even(len(mean)) for state in states])
     if kind is not Kind.LANDMARKS:
         states = np.array([_reordered(state, mean, kind, alignment, is_free) for state in states])
-    states = np.array([alignment.fit(state, mean, kind)(state) for state in states])
+    stack, states = (
+        np.array([alignment.fit(x, mean, kind)(x) for x in xs]) for xs in (stack, states)
+    )
     unit = radius(mean) * np.sqrt(len(mean))
     own, others = (np.nan_to_num(x - mean).reshape(len(x), -1) / unit for x in (stack, states))
     _, spread, axes = np.linalg.svd(own, full_matrices=False)

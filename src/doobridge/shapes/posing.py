@@ -36,7 +36,7 @@ def pose(start: Curve, target: Curve, alignment: Alignment, near: Similarity | N
 
 
 def _steady_places(curve: Curve) -> np.ndarray:
-    """At equal steps along the curve without its fine detail, whose length depends on the pixels."""
+    """At equal steps along the curve without its fine detail, whose length depends on pixels."""
     places = np.linspace(0, 1, _POINTS, endpoint=not curve.closed)
     even, offsets = places, np.arange(-3 * _DETAIL, 3 * _DETAIL + 1)
     kernel = np.exp(-((offsets / _DETAIL) ** 2) / 2)

@@ -51,6 +51,9 @@ def read(path: Path, content: bytes) -> list[Record]:
             blocks = [b.data for b in mesh.cells if b.type in ("triangle", "quad", "polygon")]
         except Exception as error:
             raise InputError(f"not a whole mesh ({type(error).__name__}: {error})") from None
+    stated = re.findall(rb"element (?:vertex|face) (\d+)", content[:4096]) if name == "ply" else []
+    if sum(map(int, stated)) > len(points) + sum(len(block.data) for block in mesh.cells):
+        raise InputError("not a whole mesh: it has fewer vertices or faces than its header says")
     fans = [block[:, [0, k, k + 1]] for block in blocks for k in range(1, block.shape[1] - 1)]
     faces = np.concatenate(fans).astype(int) if fans else None
     if points.ndim != 2 or (faces is not None and np.any((faces < 0) | (faces >= len(points)))):
