@@ -279,3 +279,31 @@ def test_real_files(data, file, count, name, shape, point, kind):
     shapes = db.read_shapes(data / file)
     assert (len(shapes), shapes[name].shape, shapes.kind) == (count, shape, kind)
     np.testing.assert_allclose(shapes[name][0], point)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TPS + "SCALE=2\nCURVES=1\nPOINTS=1\n1 2\n",
+        NTS,
+        MORPHOLOGIKA,
+        "id,point,x,y\n" + "".join(f"{n},{k},{k}.5,2\n" for n in "ab" for k in (1, 2, 3)),
+        f"id,x1,y1,x2,y2,x3,y3\na,{flat(A, ',')}\nb,{flat(B, ',')}\n",
+        f"a x {flat(A[:, 0])}\na y {flat(A[:, 1])}\n",
+        f"{rows(A)}\n{rows(B)}",
+        "# Markups fiducial file\n# columns = id,x,y,z\nn,1,2,3\n",
+        '{"markups": [{"type": "Curve", "controlPoints": [{"position": [1, 2, 3]}]}]}',
+    ],
+)
+def test_a_damaged_file_gives_shapes_or_our_error(read, content):
+    random, outcomes = np.random.default_rng(0), set()
+    pieces = [*"\n\n ,,;.=\"'#-09x[", "", "", "NA", "LM=", "1e9", "²"]
+    for _ in range(300):
+        letters = list(content)
+        for place in random.integers(len(letters), size=random.integers(1, 4)):
+            letters[place : place + random.integers(4)] = [random.choice(pieces)]
+        try:
+            outcomes |= {shape.ndim for shape in read("".join(letters)).values()}
+        except db.InputError:
+            outcomes.add("refused")
+    assert outcomes == {2, "refused"}

@@ -68,6 +68,10 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         ("1,234;5\n2,345;6\n900;7", "decimals or thousands"),
         ("side,x,y\n" + "".join(f"{k // 4},{k}.5,{k}\n" for k in range(8)), "line 6: .* 2 groups"),
         ("1,1.5,2\n1,2.5,3\n1,4.5,2\n1,1,1\n2,1.5,2\n2,2.5,3\n2,4.5,2\n2,1,1", "or specimens"),
+        (
+            "id,point,x,y\nA,1,1,2\na,2,3,4\na,3,5,6\nb,1,1,2\nb,2,3,4\nb,3,5,6",
+            "line 2 .* one point",
+        ),
         ("x,y,x,y\n1,2,3,4\n5,6,7,8", "several columns could be x"),
         ("x1,y1,x2,y2,x3,y3,x4\n1,2,3,4,5,6,7", "point 4 has no column for y"),
         ("x1,y1,x2,y2,x3,y3\n1,2,3,4,5,6\n1,2,3,4,5,6\n1,2,3", "line 4 has too few"),

@@ -3,6 +3,7 @@
 JAX and Matplotlib load only once a command's arguments have passed their checks.
 """
 
+import io
 import sys
 from typing import Annotated
 
@@ -43,6 +44,9 @@ def _doobridge(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 2 for a user's mistake, and with 1 for a run that diverged."""
+    # A name that the terminal cannot show is no reason to stop.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="doobridge")
     except DoobridgeError as error:

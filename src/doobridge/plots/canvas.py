@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import Collection, LineCollection
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
@@ -18,9 +20,11 @@ from doobridge.errors import InputError
 from doobridge.shapes import Kind, kind_of
 
 # Viridis, magma and Okabe and Ito's colours stay distinct for colour-blind readers.
-TIME_COLOURS, SPREAD_COLOURS = "viridis", "magma_r"
+# Their palest ends are cut off, as those would vanish on white.
+TIME_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.88, 256)))
+SPREAD_COLOURS = ListedColormap(colormaps["magma"](np.linspace(0.92, 0.2, 256)))
 START, TARGET, SPREAD = "#440154", "#d55e00", "#2a788e"
-GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000", "#f0e442")
+GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000")
 
 Parts = Mapping[str, slice]
 

@@ -24,7 +24,8 @@ from doobridge.shapes.alignment import Alignment
 from doobridge.shapes.averaging import morphospace_scores
 from doobridge.shapes.names import suggestion
 
-_PATHS, _TIMES, _MARKERS = 12, 51, "o^sDv"
+_PATHS, _TIMES, _MARKERS = 12, 51, "o^sDvP."
+_OTHERS = "all others"
 
 
 def morphospace(
@@ -63,11 +64,11 @@ def morphospace(
     mean, *tracks = scores[:, :2].reshape(len(shown), -1, 2)
 
     axes, handles = given_or_new(ax, (6.4, 5.8)), []
-    for number, members in enumerate(groups.values()):
-        colour = GROUP_COLOURS[number % len(GROUP_COLOURS)] if by else "0.6"
+    for number, (name, members) in enumerate(groups.items()):
+        colour = "0.6" if by is None or name is _OTHERS else GROUP_COLOURS[number]
         x, y = own[np.isin(list(alike), members), :2].T
-        marker = _MARKERS[number % len(_MARKERS)]
-        handles += axes.plot(x, y, marker, color=colour, markersize=3.5, alpha=0.8, mew=0)
+        marker = _MARKERS[number]
+        handles += axes.plot(x, y, marker, color=colour, markersize=4.5, alpha=0.8, mew=0)
     axes.add_collection(LineCollection(tracks, colors=SPREAD, linewidths=0.5, alpha=0.45))
     handles += [Line2D([], [], color=SPREAD, linewidth=0.5), *axes.plot(*mean.T, color="0.1")]
     for end, colour in ((0, START), (-1, TARGET)):
@@ -87,6 +88,6 @@ def _groups(specimens: Mapping[str, np.ndarray], by: str | None) -> dict[str, li
         advice = suggestion(by, known) if known else "give a table of metadata"
         raise InputError(f"the specimens have no groups by {by!r}; {advice}")
     largest = sorted(known[labels[0]].items(), key=lambda group: -len(group[1]))
-    groups = dict(largest[: len(GROUP_COLOURS) - (len(largest) > len(GROUP_COLOURS))])
+    groups = dict(largest[: len(GROUP_COLOURS)])
     rest = set(specimens).difference(*groups.values())
-    return groups | ({"all others": list(rest)} if rest else {})
+    return groups | ({_OTHERS: list(rest)} if rest else {})

@@ -47,6 +47,7 @@ def filmstrip(
     axes.set_xticks(offsets + (low + high) / 2, [f"{time:.3g}" for time in paths.times[shown]])
     axes.set_xlabel("time")
     axes.margins(x=0.01)
+    axes.set_adjustable("box")
     return axes
 
 

@@ -1,5 +1,8 @@
 """Pick the reader for a file."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,12 +44,25 @@ def read_fields(path: AnyPath) -> Shapes:
 def _read_file(path: Path, planar: bool = False) -> tuple[str, list[Record]]:
     content = read_bytes(path)
     try:
-        name, records = _parse(content, path, planar)
+        with _without_collection():
+            name, records = _parse(content, path, planar)
         if not any(record.points.size for record in records):
             raise InputError("found no points")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return name, records
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A table's many small lists hold no cycles, and looking for some doubles the time to read."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _parse(content: bytes, path: Path, planar: bool) -> tuple[str, list[Record]]:

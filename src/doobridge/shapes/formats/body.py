@@ -26,8 +26,9 @@ class Body:
 
     @cached_property
     def columns(self) -> list[tuple[str, ...]]:
-        columns = list(itertools.zip_longest(*(row.cells for row in self.rows), fillvalue=""))
-        return columns + [("",) * len(self.rows)] * (len(self.header) - len(columns))
+        rows = [row.cells for row in self.rows]
+        width = max(len(self.header), *map(len, rows))
+        return [tuple([row[k] if k < len(row) else "" for row in rows]) for k in range(width)]
 
     @cached_property
     def lines(self) -> np.ndarray:
@@ -45,8 +46,8 @@ class Body:
 
     def refuse_short_rows(self, columns: list[int]) -> None:
         if min(len(row.cells) for row in self.rows) <= max(columns):
-            line, cells = next(row for row in self.rows if len(row.cells) <= max(columns))
-            raise InputError(f"line {line} has too few values: {len(cells)}")
+            row = next(row for row in self.rows if len(row.cells) <= max(columns))
+            raise InputError(f"line {row.line} has too few values: {len(row.cells)}")
 
     def refuse_long_rows(self, width: int) -> None:
         for row in self.rows:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from doobridge.errors import InputError
 from doobridge.shapes.formats.text import is_number
@@ -19,7 +19,8 @@ _SEPARATORS = "\t;|, "
 _SAMPLE_LINES, _SAMPLE_LENGTH, _LINES_IN_CELL = 100, 600, 8
 
 
-class Row(NamedTuple):
+@dataclass(slots=True)
+class Row:
     line: int
     cells: list[str]
 
@@ -63,15 +64,20 @@ def _unwrapped(line: str) -> str:
 
 def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     if separator == " ":
+        if not any('"' in line or "#" in line for line in lines):
+            split = enumerate(map(str.split, lines), 1)
+            yield from (Row(line, cells) for line, cells in split if cells)
+            return
         lines = [" ".join(line.split()) for line in lines]
-    reader, last = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    # The space keeps apart the words on two lines of a cell.
+    reader = csv.reader((f"{line} " for line in lines), delimiter=separator, skipinitialspace=True)
+    last = 0
     try:
         for cells in reader:
             line, last = last + 1, reader.line_num
             if last - line > _LINES_IN_CELL or (last > line and _is_open(lines[line - 1 : last])):
                 raise InputError(f"line {line}: a quotation mark is never closed")
-            if separator != " ":
-                cells = [cell.strip() for cell in cells]
+            cells = [cell.strip() for cell in (cells[:-1] if separator == " " else cells)]
             if any(cells) and cells != ["#"]:
                 yield Row(line, cells)
     except csv.Error as error:

@@ -27,6 +27,10 @@ def read(body: Body, columns: list[int], points: np.ndarray) -> list[Record]:
     else:
         groups = _by_runs(body, labels, points)
 
+    if len(groups) > 1 and len(lone := min(groups, key=len)) == 1:
+        raise InputError(
+            f"line {body.lines[lone[0]]} would be a specimen of one point: check its labels"
+        )
     shapes = [points[rows] for rows in groups]
     if index and headings.is_point(body.heading(counter or 0)):
         is_landmark = headings.word(body.heading(counter or 0)).startswith("l")
