@@ -48,6 +48,7 @@ NEED_DATA = ("butterflies", "species", "files", "cells", "disguises", "meshes")
 parser = argparse.ArgumentParser("python -m benchmark", description="Accuracy and time.")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
 parser.add_argument("--data", type=Path, help="the folder of real outlines; see docs/benchmark.md")
+parser.add_argument("--figure", type=Path, help="where `transition` draws its figure")
 parser.add_argument("--repeats", type=int, default=20, help="simulations, and pairs of cells")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):

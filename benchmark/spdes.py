@@ -1,6 +1,7 @@
 """Stiff equations: the heat bridge against its closed form, and Allen-Cahn against a sampler."""
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import doobridge as db
 from benchmark.table import heading, row
@@ -145,15 +146,33 @@ def transition(options):
         *("method", "mean, sd", "spread", "yardsticks", "GB"),
     )
     shown = np.arange(20, 120, 20)
-    theirs = transition_by_sampler(TRANSITION, 8, 3.0, 120)[:, shown]
+    reference = transition_by_sampler(TRANSITION, 8, 3.0, 120)
     where = {"domain": db.Circle(), "duration": 3.0, "steps": 120}
     start, target = -np.ones((8, 1)), np.ones((8, 1))
     for name, settings in (("typical training alone", {"far_targets": False}), ("doobridge", {})):
         with Measured() as cost:
             model = db.fit(TRANSITION, start, **where, **settings)
-            ours = model.sample(target, n=8000, times=shown / 40).values[..., 0]
-        mean, spread = transition_errors(ours, theirs)
+            ours = model.sample(target, n=8000).values[..., 0]
+        mean, spread = transition_errors(ours[:, shown], reference[:, shown])
         row(name, f"{mean:.2f}", f"{spread:.1%}", *cost)
+    if options.figure:
+        draw_transition(
+            model.sample(np.ones((64, 1))).values[0, ..., 0], ours, reference, options.figure
+        )
+
+
+def draw_transition(path, ours, reference, file):
+    figure, times = Figure(figsize=(9, 3.2), dpi=110, layout="constrained"), np.linspace(0, 3, 121)
+    field, law = figure.subplots(1, 2)
+    image = field.imshow(path.T, "PuOr_r", extent=(0, 3, 0, 1), aspect="auto", vmin=-1.2, vmax=1.2)
+    figure.colorbar(image, label="value")
+    field.set(xlabel="time", ylabel="s", title="One path, on 64 points")
+    for values, style, name in ((ours, "C0-", "doobridge"), (reference, "k:", "Monte Carlo")):
+        lines = law.plot(times, np.quantile(values, [0.05, 0.5, 0.95], axis=(0, 2)).T, style)
+        lines[0].set_label(name)
+    law.set(xlabel="time", ylabel="value", title="Median and 90% band, on 8 points")
+    law.legend(frameon=False)
+    figure.savefig(file)
 
 
 def worst(report):

@@ -307,3 +307,11 @@ def test_a_damaged_file_gives_shapes_or_our_error(read, content):
         except db.InputError:
             outcomes.add("refused")
     assert outcomes == {2, "refused"}
+
+
+def test_curves_beside_landmarks_are_resampled_to_correspond(read):
+    curves = "POINTS=3\n0 0\n1 0\n4 0\n", "POINTS=2\n0 0\n0 8\n"
+    shapes = read("".join(f"LM=3\n{rows(A)}CURVES=1\n{curve}" for curve in curves))
+    assert (shapes.kind, shapes.part("curve 1").kind) == ("landmarks", "open")
+    alike = shapes.resampled_like(shapes["1"], shapes.parts["1"])
+    np.testing.assert_array_equal(alike["2"], [*A, [0, 0], [0, 2], [0, 8]])

@@ -54,6 +54,14 @@ def test_procrustes_agrees_with_scipy_and_reflects_only_if_asked():
     assert db.procrustes(moved, CLOUD, keep_size=True).scale == 1
     assert not db.procrustes(-moved, CLOUD).reflects
     np.testing.assert_allclose(db.procrustes(-moved, CLOUD, reflect=True)(-moved), expected)
+    assert ["mirror" in steps(db.prepare(CLOUD, x)) for x in (moved, -moved)] == [False, True]
+
+
+def test_an_outline_is_reflected_only_if_asked():
+    mirrored = db.resample(TARGET * [-1, 1], 400)
+    assert not db.prepare(TARGET, mirrored).alignment.reflects
+    same = db.prepare(TARGET, mirrored, reflect=True)
+    assert np.abs(same.target - same.start).max() < 0.02
 
 
 @pytest.mark.parametrize("points", [300, 170, 911])

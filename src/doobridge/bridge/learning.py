@@ -49,6 +49,8 @@ def learn(
             "fewer, or give `points` if the process has the same law on a coarser grid"
         )
 
+    settings = replace(settings, batch=settings.batch_for(points))
+
     def measure(start: np.ndarray) -> LinearLaw:
         coarse = domain.interpolate(start, grid)
         return pilot.measure(process, coarse, Grid.of(domain, grid), duration, steps)

@@ -12,9 +12,10 @@ import typer
 from doobridge import __version__
 from doobridge.cli.bridging import bridge, demo
 from doobridge.cli.estimating import estimate
+from doobridge.cli.exporting import export
 from doobridge.cli.models import check, fit, sample
+from doobridge.cli.plotting import plot
 from doobridge.cli.report import info
-from doobridge.cli.results import export, plot
 from doobridge.errors import DoobridgeError, InputError
 
 app = typer.Typer(

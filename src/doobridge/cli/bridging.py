@@ -81,25 +81,19 @@ def bridge(
         raise InputError("--noise and --observed are for one target, not for --members or --pairs")
     # Of two files, the metadata describe those from which a group is chosen.
     one = open_file(start, planar, metadata if from_name or not to_name else None, part)
-    other = (
-        one if target is None else open_file(target, planar, (to_name and metadata) or None, part)
-    )
+    other = open_file(target, planar, metadata if to_name else None, part) if target else one
     pairing: Any = "independent"
     if pairs is None:
-        first, last = (
-            choose(one, from_name, "--from", members),
-            choose(other, to_name, "--to", members),
-        )
+        first = choose(one, from_name, "--from", members)
+        last = choose(other, to_name, "--to", members)
     elif from_name or to_name:
         raise InputError("--pairs names both ends, so leave out --from and --to")
     else:
         first, last, pairing = read_pairs(pairs, (one, other))
     check_destinations(outputs.result_files(out, formats), [start, target, metadata, pairs])
 
-    is_function = one[first.first].shape[-1] == 1 or domain in (
-        DomainName.TORUS,
-        DomainName.RECTANGLE,
-    )
+    is_flat = planar and domain is not DomainName.SPHERE
+    is_function = is_flat or one[first.first].shape[-1] == 1
     numbers = {"rate": rate, "mean": mean, "diffusivity": diffusivity}
     default = "brownian" if is_function else "kunita"
     chosen = ProcessOptions.of(process or default, amplitude=amplitude, length=length, **numbers)

@@ -57,10 +57,15 @@ def prepared_ends(
             f"the vertices of {start.source} and {target.source} do not correspond, as their faces "
             "differ. Register one mesh to the other first; if they do correspond, use --match index"
         )
-    others = start.file.subset(
-        set(start.file) - set(target.members if start.file is target.file else ())
-    )
-    steps = []
+    steps, own = [], set(target.members if start.file is target.file else ())
+    if how["kind"] is Kind.LANDMARKS:
+        lengths = [len(shape) for end in (start, target) for shape in end.members.values()]
+        start, target = start.resampled_like(start), target.resampled_like(start)
+        if lengths != [len(shape) for end in (start, target) for shape in end.members.values()]:
+            steps.append(
+                {"step": "resample", "text": f"Curves resampled as those of {start.first}"}
+            )
+    others = start.file.subset(set(start.file) - own)
     try:
         if members:
             ready = prepare_groups(start.members, target.members, specimens=start.file, **how)
@@ -68,7 +73,7 @@ def prepared_ends(
             first, last = (end.mean(**how) for end in (start, target))
             last = as_observed(last, observed, target.source)
             ready = prepare(first, last, specimens=others, **how)
-            steps = [_mean_step(end) for end in (start, target) if len(end.members) > 1]
+            steps += [_mean_step(end) for end in (start, target) if len(end.members) > 1]
     except InputError as error:
         raise InputError(f"from {start.source} to {target.source}: {error}") from None
     parts = start.file.parts[start.first] if ready.kind is Kind.LANDMARKS else {}

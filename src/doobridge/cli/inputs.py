@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from doobridge.errors import InputError
 from doobridge.shapes import Kind, Shapes, procrustes_mean, read_fields, read_shapes
-from doobridge.shapes.kinds import common_kind, kind_of_parts
+from doobridge.shapes.kinds import kind_with_parts
 from doobridge.shapes.names import listed
 
 
@@ -40,6 +40,11 @@ class Choice:
         if len(self.members) == 1:
             return self.members[self.first]
         return procrustes_mean(self.members, **how)
+
+    def resampled_like(self, other: "Choice") -> "Choice":
+        template = other.file[other.first], other.file.parts[other.first]
+        file = self.file.resampled_like(*template)
+        return replace(self, members=file.subset(self.members), file=file)
 
     def summary(self) -> dict[str, Any]:
         about: dict[str, Any] = {
@@ -79,12 +84,9 @@ def choose(file: Shapes, name: str | None, option: str, every: bool = False) -> 
 
 
 def kind_of_ends(start: Choice, target: Choice) -> Kind:
-    if start.file is target.file:
-        return start.file.kind
-    declared = (kind_of_parts(end.file.parts.values()) for end in (start, target))
-    return next(filter(None, declared), None) or common_kind(
-        [*start.file.values(), *target.file.values()]
-    )
+    files = [start.file] if start.file is target.file else [start.file, target.file]
+    shapes = [shape for file in files for shape in file.values()]
+    return kind_with_parts(shapes, [parts for file in files for parts in file.parts.values()])
 
 
 def check_units(*ends: Choice) -> None:

@@ -1,33 +1,15 @@
-"""`plot` and `export`: from a result on disk to a figure or another format."""
+"""A result, read back from disk."""
 
 import json
-from dataclasses import dataclass, replace
-from enum import StrEnum
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from typer import Argument, Option
 
-from doobridge.cli import options, outputs
-from doobridge.cli.inputs import check_destinations, open_file
 from doobridge.errors import InputError
 from doobridge.files import read_bytes
-from doobridge.shapes import write_paths
 from doobridge.shapes.formats.arrays import arrays_in
-from doobridge.shapes.writing import SUFFIXES, checked_suffix
-
-
-class Picture(StrEnum):
-    OVERVIEW = "overview"
-    FILMSTRIP = "filmstrip"
-    TRAJECTORIES = "trajectories"
-    BAND = "band"
-    UNCERTAINTY = "uncertainty"
-    MORPHOSPACE = "morphospace"
-    DEFORMATION = "deformation"
-    ANIMATION = "animation"
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,118 +34,3 @@ class Result:
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{file} is not a result of bridge or sample ({error})") from None
         return cls(file, times, values, arrays.get("faces"), summary)
-
-
-def plot(
-    result: options.ResultFolder,
-    figures: Annotated[
-        list[Picture] | None,
-        Argument(case_sensitive=False, help="What to draw; by default, all that apply."),
-    ] = None,
-    out: Annotated[
-        Path | None, Option(help="A file for one figure, or a folder; by default, the result's.")
-    ] = None,
-    suffix: Annotated[str, Option("--format", help="png, svg or pdf, in a folder.")] = "png",
-    time: Annotated[float | None, Option(help="For band, uncertainty and deformation.")] = None,
-    level: Annotated[float, Option(help="The share of paths in the band.")] = 0.9,
-    path: Annotated[int, Option(min=1, help="For filmstrip and trajectories, from 1.")] = 1,
-    frames: Annotated[int, Option(min=2, max=101, help="In the filmstrip.")] = 6,
-    specimens: Annotated[
-        Path | None, Option(help="For morphospace; by default, the start's file.")
-    ] = None,
-    metadata: options.Metadata = None,
-    by: Annotated[str | None, Option(help="Colour the specimens by this label.")] = None,
-    flip_y: Annotated[bool, Option("--flip-y", help="y points down, as in an image.")] = False,
-) -> None:
-    """Draw figures of a result."""
-    found = Result.read(result)
-    summary, is_file = found.summary, out is not None and bool(out.suffix) and not out.is_dir()
-    if out is not None and is_file:
-        figures = figures or [
-            Picture.ANIMATION if out.suffix.lower() == ".gif" else Picture.OVERVIEW
-        ]
-        if len(figures) > 1:
-            raise InputError(f"--out {out} holds one figure: name just one, or give a folder")
-    sample = None
-    source = specimens or summary.get("from", {}).get("file")
-    if Picture.MORPHOSPACE in (figures or []) or (not figures and source and Path(source).exists()):
-        if source is None:
-            raise InputError("a morphospace needs --specimens, a file of shapes")
-        metadata = metadata or (None if specimens else summary["from"]["metadata_file"])
-        sample = open_file(Path(source), found.values.ndim > 4, metadata, summary.get("part"))
-
-    names = {}
-    for picture in figures or _fitting(found, len(sample or ())):
-        allowed = (".gif",) if picture is Picture.ANIMATION else (".png", ".svg", ".pdf")
-        name = f"{picture}.{'gif' if picture is Picture.ANIMATION else suffix.lower()}"
-        names[picture] = out.name if out is not None and is_file else name
-        checked_suffix(names[picture], allowed)
-    folder = found.file.parent if out is None else out.parent if is_file else out
-    check_destinations([folder / name for name in names.values()], [found.file])
-
-    parts = {
-        name: slice(first - 1, last) for name, (first, last) in summary.get("parts", {}).items()
-    }
-    common = {"kind": summary.get("kind"), "parts": parts}
-    ends = {"names": tuple(summary.get("names", ("start", "target")))}
-    alignment = {
-        key: summary.get("options", {}).get(key, False) for key in ("keep_size", "reflect")
-    }
-    keywords: dict[Picture, dict[str, Any]] = {
-        Picture.OVERVIEW: common | ends,
-        Picture.FILMSTRIP: common | {"frames": frames, "path": path - 1},
-        Picture.TRAJECTORIES: common | ends | {"path": path - 1},
-        Picture.BAND: common | ends | {"time": time, "level": level},
-        Picture.UNCERTAINTY: common | {"time": time},
-        Picture.MORPHOSPACE: ends
-        | alignment
-        | {"specimens": sample, "by": by, "kind": common["kind"]},
-        Picture.DEFORMATION: common | {"time": time},
-        Picture.ANIMATION: common,
-    }
-    outputs.write(folder, {n: _writer(found, p, flip_y, keywords[p]) for p, n in names.items()})
-
-
-def _fitting(result: Result, specimens: int) -> list[Picture]:
-    if result.values.ndim > 4:
-        return [Picture.OVERVIEW]
-    unfit = [Picture.BAND, Picture.UNCERTAINTY] * (len(result.values) < 2)
-    unfit += [Picture.MORPHOSPACE] * (specimens < 3)
-    unfit += [Picture.DEFORMATION] * (result.values.shape[-1] == 1)
-    return [picture for picture in Picture if picture not in unfit]
-
-
-def _writer(result: Result, picture: Picture, flip: bool, keywords: dict[str, Any]) -> Any:
-    from matplotlib.figure import Figure
-
-    from doobridge import plots
-
-    if picture is Picture.ANIMATION:
-        return outputs.animation_writer(result, flip, **keywords)
-    if picture is Picture.OVERVIEW:
-        figure = plots.overview(result, faces=result.faces, **keywords)
-    else:
-        size = (12, 3.2) if picture is Picture.FILMSTRIP else (6.4, 5.8)
-        figure = Figure(figsize=size, dpi=200, layout="constrained")
-        getattr(plots, picture)(result, ax=figure.subplots(), **keywords)
-    for axes in figure.axes:
-        if flip and axes.get_ylabel() == "y":
-            axes.invert_yaxis()
-    return partial(figure.savefig, bbox_inches="tight")
-
-
-def export(
-    result: options.ResultFolder,
-    out: Annotated[Path, Argument(help="A .tps, .csv or .npz file, or a .pvd for ParaView.")],
-    n: Annotated[int | None, Option("--n", min=1, help="Only the first so many paths.")] = None,
-    every: Annotated[int, Option(min=1, help="Only every so many steps, and the last.")] = 1,
-) -> None:
-    """Write a result's paths for other programs, such as geomorph, Momocs and ParaView."""
-    checked_suffix(out, (*SUFFIXES, ".pvd"))
-    found = Result.read(result)
-    check_destinations([out], [found.file])
-    steps = np.union1d(np.arange(0, len(found.times), every), len(found.times) - 1)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    kept = replace(found, times=found.times[steps], values=found.values[:n, steps])
-    write_paths(out, kept, found.faces)
-    print(out)

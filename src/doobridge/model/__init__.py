@@ -1,5 +1,6 @@
 """`fit`, the model that users hold, and its file."""
 
-from doobridge.model.model import Model, fit, load
+from doobridge.model.fitting import fit, load
+from doobridge.model.model import Model
 
 __all__ = ["Model", "fit", "load"]

@@ -1,5 +1,6 @@
 """The specimens of a file."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,9 +12,10 @@ import numpy as np
 from doobridge.errors import InputError
 from doobridge.files import AnyPath
 from doobridge.shapes import metadata
+from doobridge.shapes.curves import Curve
 from doobridge.shapes.formats.record import Record
 from doobridge.shapes.formats.text import is_missing, is_number
-from doobridge.shapes.kinds import Kind, common_kind, kind_of_parts
+from doobridge.shapes.kinds import Kind, kind_with_parts
 from doobridge.shapes.names import listed, loosely, suggestion, unique_names
 
 
@@ -53,24 +55,19 @@ class Shapes(dict[str, np.ndarray]):
     @property
     def kind(self) -> Kind:
         """What the file says that the shapes are, or else what most of them look like."""
-        return kind_of_parts(self.parts.values()) or common_kind(list(self.values()))
+        return kind_with_parts(list(self.values()), self.parts.values())
 
     @property
     def groups(self) -> dict[str, dict[str, list[str]]]:
         """For each label that sorts the specimens into groups, the members of each."""
-        groups: dict[str, dict[str, list[str]]] = {}
-        for name, labels in self.labels.items():
-            for label, value in labels.items():
-                if not is_missing(value):
-                    groups.setdefault(label, {}).setdefault(value, []).append(name)
         return {
             label: values
-            for label, values in groups.items()
+            for label, values in self._by_label().items()
             if label not in ("ID", "IMAGE") and len(values) < sum(map(len, values.values()))
         }
 
     def find(self, name: str) -> str:
-        """The specimen's name, given that or its ID or image, in any letter case."""
+        """The name, given that, its ID or image in any letter case, or its position."""
         found = self._called(name := str(name))
         if len(found) == 1:
             return found[0]
@@ -90,19 +87,26 @@ class Shapes(dict[str, np.ndarray]):
         if name in self:
             return self.subset([name])
         label, equals, value = name.partition("=")
-        pools = self.groups if not equals else {}
-        for key, labels in self.labels.items() if equals else ():
-            for own in labels:
-                if loosely(own) == loosely(label):
-                    pools.setdefault(own, {}).setdefault(labels[own], []).append(key)
-        wanted = loosely(value if equals else name)
+        if equals:
+            pools = {
+                own: groups
+                for own, groups in self._by_label().items()
+                if loosely(own) == loosely(label)
+            }
+        else:
+            # A bare number is more likely a mistyped specimen than a year or a latitude.
+            pools, value = {} if is_number(name) else self.groups, name
         found = {
-            own: [key for text, keys in values.items() if loosely(text) == wanted for key in keys]
-            for own, values in pools.items()
-        }
-        # A bare number is more likely a mistyped specimen than a year or a latitude.
-        found = {
-            own: keys for own, keys in found.items() if keys and (equals or not is_number(name))
+            own: keys
+            for own, groups in pools.items()
+            if (
+                keys := [
+                    key
+                    for text in groups
+                    if loosely(text) == loosely(value)
+                    for key in groups[text]
+                ]
+            )
         }
         if len({frozenset(keys) for keys in found.values()}) > 1:
             ways = " or ".join(repr(f"{own}={name}") for own in found)
@@ -125,13 +129,27 @@ class Shapes(dict[str, np.ndarray]):
             for own, rows in parts.items():
                 if loosely(own).replace(" ", "") == loosely(part).replace(" ", ""):
                     points = self[name][rows]
-                    whole = {own: slice(0, len(points))}
+                    whole = {re.sub(r"\d+", "1", own): slice(0, len(points))}
                     records[name] = replace(self._record(name), points=points, parts=whole)
         if not records:
             known = Counter(own for parts in self.parts.values() for own in parts)
             raise InputError(
                 f"{self.source} has no part {part!r}; it has {listed(list(known)) or 'none'}"
             )
+        return self._with(records)
+
+    def resampled_like(self, points: np.ndarray, parts: dict[str, slice]) -> Self:
+        """Where a specimen has these parts, with each curve on as many points as it has there."""
+        records = {name: self._record(name) for name in self}
+        for name, own in self.parts.items():
+            if own != parts and list(own) == list(parts):
+                pieces = [
+                    _like(self[name][own[part]], points[rows], part) for part, rows in parts.items()
+                ]
+                if [len(piece) for piece in pieces] == [
+                    len(points[rows]) for rows in parts.values()
+                ]:
+                    records[name] = replace(records[name], points=np.vstack(pieces), parts=parts)
         return self._with(records)
 
     def with_metadata(self, path: AnyPath) -> Self:
@@ -147,11 +165,25 @@ class Shapes(dict[str, np.ndarray]):
         joined.metadata_file = Path(path)
         return joined
 
+    def _by_label(self) -> dict[str, dict[str, list[str]]]:
+        members: dict[str, dict[str, list[str]]] = {}
+        for name, labels in self.labels.items():
+            for label, value in labels.items():
+                if not is_missing(value):
+                    members.setdefault(label, {}).setdefault(value, []).append(name)
+        return members
+
     def _called(self, name: str) -> list[str]:
         if name in self:
             return [name]
-        aliases = self._aliases().items()
-        return [key for key, calls in aliases if loosely(name) in map(loosely, filter(None, calls))]
+        typed, aliases = loosely(name), self._aliases()
+        found = [
+            key for key, calls in aliases.items() if typed in map(loosely, filter(None, calls))
+        ]
+        # A number is a position only where it cannot be a mistyped name.
+        if found or any(call.isdigit() for calls in aliases.values() for call in calls):
+            return found
+        return [key for position, key in enumerate(self, 1) if str(position) == typed]
 
     def _record(self, name: str) -> Record:
         return replace(self._records.get(name, Record(self[name])), points=self[name])
@@ -163,3 +195,15 @@ class Shapes(dict[str, np.ndarray]):
         shapes = type(self)(records, self.source, self.format)
         shapes.metadata, shapes.metadata_file = self.metadata, self.metadata_file
         return shapes
+
+
+def _like(piece: np.ndarray, template: np.ndarray, part: str) -> np.ndarray:
+    """A curve at the same shares of its length as the template's points. Landmarks stay."""
+    curves = [Curve(points, part.startswith("outline")) for points in (piece, template)]
+    if (
+        part == "landmarks"
+        or len(piece) == len(template)
+        or not all(c.sides.sum() > 0 for c in curves)
+    ):
+        return piece
+    return curves[0].at(curves[1].places)

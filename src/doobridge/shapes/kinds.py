@@ -72,9 +72,12 @@ def common_kind(shapes: Sequence[np.ndarray]) -> Kind:
     return max(order, key=votes.__getitem__)
 
 
-def kind_of_parts(parts: Iterable[dict[str, slice]]) -> Kind | None:
-    """Several parts together are landmarks. Outlines are often stored as landmarks or a curve."""
-    names = Counter(tuple(own) for own in parts).most_common(1)[0][0]
-    if len(names) > 1 or names == ("vertices",):
-        return Kind.LANDMARKS
-    return Kind.CLOSED if names and names[0].startswith("outline") else None
+def kind_with_parts(shapes: Sequence[np.ndarray], parts: Iterable[dict[str, slice]]) -> Kind:
+    """Several parts together are landmarks. Outlines are often stored as landmarks, too."""
+    names = Counter(tuple(own) for own in parts if own).most_common(1)
+    usual = " ".join(names[0][0]) if names else "landmarks"
+    if usual == "outline 1":
+        return Kind.CLOSED
+    if usual == "curve 1":
+        return Kind.CLOSED if common_kind(shapes) is Kind.CLOSED else Kind.OPEN
+    return common_kind(shapes) if usual == "landmarks" else Kind.LANDMARKS

@@ -12,8 +12,10 @@ from doobridge.shapes import cleaning
 from doobridge.shapes.alignment import Alignment, Similarity
 from doobridge.shapes.averaging import mean_of, superimposed
 from doobridge.shapes.correspondence import MATCHES, correspond
+from doobridge.shapes.curves import Curve, filled
 from doobridge.shapes.kinds import Kind, common_kind
 from doobridge.shapes.names import listed
+from doobridge.shapes.ordering import orders
 from doobridge.shapes.warping import thin_plate
 
 if TYPE_CHECKING:
@@ -77,10 +79,8 @@ def prepare(
         raise InputError(
             f"the start is in {start.shape[1]}-D and the target in {target.shape[1]}-D"
         )
-    chosen, alignment = (
-        _kind(kind, specimens, [start, target]),
-        Alignment(align, keep_size, reflect),
-    )
+    chosen = _kind(kind, specimens, [start, target])
+    alignment = Alignment(align, keep_size, reflect)
     _check_match(match)
     steps: list[Step] = []
     _note(steps, "kind", f"Taken as {chosen.plural}", kind=chosen.value)
@@ -95,9 +95,12 @@ def prepare(
         )
     else:
         move = alignment.fit(target, start)
-    if (lost := _numbers(np.isnan(target[:, 0]))) != []:
+    if lost := _numbers(np.isnan(target[:, 0])):
         _note(steps, "unobserved", f"The target lacks {_points(lost)}: unobserved", points=lost)
 
+    if align and not reflect and _is_mirrored(start, target, chosen):
+        text = "The target's mirror image would fit far better. To allow it, ask to reflect"
+        _note(steps, "mirror", text)
     if align:
         target = move(target)
         done = (
@@ -168,7 +171,7 @@ def _complete(
     if helpers:
         # Mirror images are welcome here, as the warp undoes a reflection.
         mean = mean_of(superimposed(helpers, kind, Alignment(reflect=True), "index"))
-    if (unknown := _numbers(lost & np.isnan(mean[:, 0]))) != []:
+    if unknown := _numbers(lost & np.isnan(mean[:, 0])):
         raise InputError(
             f"the start lacks {_points(unknown)}, which no other specimen helps to estimate. "
             "Choose another start, or make this shape the target"
@@ -216,6 +219,20 @@ def _curves(
     if closed and account["by"] != "index" and steps[-2].get("step") != "crosses":
         target = _repair("resampled target", target, steps)
     return start, target, move
+
+
+def _is_mirrored(start: np.ndarray, target: np.ndarray, kind: Kind) -> bool:
+    if kind is Kind.LANDMARKS:
+        moves = [Alignment(reflect=reflect).fit(target, start) for reflect in (False, True)]
+        plain, mirrored = (np.sqrt(np.nanmean((move(target) - start) ** 2)) for move in moves)
+    else:
+        closed = kind is Kind.CLOSED
+        even = [Curve(filled(shape, closed), closed).even(256) for shape in (start, target)]
+        plain, mirrored = (
+            orders(even[0], even[1], closed, Alignment(reflect=reflect))[1][0].distance
+            for reflect in (False, True)
+        )
+    return bool(2 * mirrored + 0.02 * outlines.radius(start) < plain)
 
 
 def _repair(name: str, outline: np.ndarray, steps: list[Step]) -> np.ndarray:

@@ -1,0 +1,119 @@
+"""`plot`: figures of a result on disk."""
+
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from doobridge.cli import options, outputs
+from doobridge.cli.inputs import check_destinations, open_file
+from doobridge.cli.results import Result
+from doobridge.errors import InputError
+from doobridge.shapes.writing import checked_suffix
+
+
+class Picture(StrEnum):
+    OVERVIEW = "overview"
+    FILMSTRIP = "filmstrip"
+    TRAJECTORIES = "trajectories"
+    BAND = "band"
+    UNCERTAINTY = "uncertainty"
+    MORPHOSPACE = "morphospace"
+    DEFORMATION = "deformation"
+    ANIMATION = "animation"
+
+
+def plot(
+    result: options.ResultFolder,
+    figures: Annotated[
+        list[Picture] | None,
+        Argument(case_sensitive=False, help="What to draw; by default, all that apply."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="A file for one figure, or a folder; by default, the result's.")
+    ] = None,
+    suffix: Annotated[str, Option("--format", help="png, svg or pdf, in a folder.")] = "png",
+    time: Annotated[float | None, Option(help="For band, uncertainty and deformation.")] = None,
+    level: Annotated[float, Option(help="The share of paths in the band.")] = 0.9,
+    path: Annotated[int, Option(min=1, help="For filmstrip and trajectories, from 1.")] = 1,
+    frames: Annotated[int, Option(min=2, max=101, help="In the filmstrip.")] = 6,
+    specimens: Annotated[
+        Path | None, Option(help="For morphospace; by default, the start's file.")
+    ] = None,
+    metadata: options.Metadata = None,
+    by: Annotated[str | None, Option(help="Colour the specimens by this label.")] = None,
+    flip_y: Annotated[bool, Option("--flip-y", help="y points down, as in an image.")] = False,
+) -> None:
+    """Draw figures of a result."""
+    found = Result.read(result)
+    summary, is_file = found.summary, out is not None and bool(out.suffix) and not out.is_dir()
+    if out is not None and is_file:
+        figures = figures or [
+            Picture.ANIMATION if out.suffix.lower() == ".gif" else Picture.OVERVIEW
+        ]
+        if len(figures) > 1:
+            raise InputError(f"--out {out} holds one figure: name just one, or give a folder")
+    sample = None
+    source = specimens or summary.get("from", {}).get("file")
+    if Picture.MORPHOSPACE in (figures or []) or (not figures and source and Path(source).exists()):
+        if source is None:
+            raise InputError("a morphospace needs --specimens, a file of shapes")
+        metadata = metadata or (None if specimens else summary["from"]["metadata_file"])
+        sample = open_file(Path(source), found.values.ndim > 4, metadata, summary.get("part"))
+
+    names = {}
+    for picture in figures or _fitting(found, len(sample or ())):
+        allowed = (".gif",) if picture is Picture.ANIMATION else (".png", ".svg", ".pdf")
+        name = f"{picture}.{'gif' if picture is Picture.ANIMATION else suffix.lower()}"
+        names[picture] = out.name if out is not None and is_file else name
+        checked_suffix(names[picture], allowed)
+    folder = found.file.parent if out is None else out.parent if is_file else out
+    check_destinations([folder / name for name in names.values()], [found.file])
+
+    spans, how = summary.get("parts", {}), summary.get("options", {})
+    parts = {name: slice(first - 1, last) for name, (first, last) in spans.items()}
+    common = {"kind": summary.get("kind"), "parts": parts}
+    ends = {"names": tuple(summary.get("names", ("start", "target")))}
+    space = {key: how.get(key, False) for key in ("keep_size", "reflect")}
+    space |= {"specimens": sample, "by": by, "kind": common["kind"]}
+    keywords: dict[Picture, dict[str, Any]] = {
+        Picture.OVERVIEW: common | ends,
+        Picture.FILMSTRIP: common | {"frames": frames, "path": path - 1},
+        Picture.TRAJECTORIES: common | ends | {"path": path - 1},
+        Picture.BAND: common | ends | {"time": time, "level": level},
+        Picture.UNCERTAINTY: common | {"time": time},
+        Picture.MORPHOSPACE: ends | space,
+        Picture.DEFORMATION: common | {"time": time},
+        Picture.ANIMATION: common,
+    }
+    outputs.write(folder, {n: _writer(found, p, flip_y, keywords[p]) for p, n in names.items()})
+
+
+def _fitting(result: Result, specimens: int) -> list[Picture]:
+    if result.values.ndim > 4:
+        return [Picture.OVERVIEW]
+    unfit = [Picture.BAND, Picture.UNCERTAINTY] * (len(result.values) < 2)
+    unfit += [Picture.MORPHOSPACE] * (specimens < 3)
+    unfit += [Picture.DEFORMATION] * (result.values.shape[-1] == 1)
+    return [picture for picture in Picture if picture not in unfit]
+
+
+def _writer(result: Result, picture: Picture, flip: bool, keywords: dict[str, Any]) -> Any:
+    from matplotlib.figure import Figure
+
+    from doobridge import plots
+
+    if picture is Picture.ANIMATION:
+        return outputs.animation_writer(result, flip, **keywords)
+    if picture is Picture.OVERVIEW:
+        figure = plots.overview(result, faces=result.faces, **keywords)
+    else:
+        size = (12, 3.2) if picture is Picture.FILMSTRIP else (6.4, 5.8)
+        figure = Figure(figsize=size, dpi=200, layout="constrained")
+        getattr(plots, picture)(result, ax=figure.subplots(), **keywords)
+    for axes in figure.axes:
+        if flip and axes.get_ylabel() == "y":
+            axes.invert_yaxis()
+    return partial(figure.savefig, bbox_inches="tight")
