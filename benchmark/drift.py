@@ -93,6 +93,8 @@ def brownian(options):
     }
     for problem, (domain, points, start, target) in problems.items():
         for method, settings in methods.items():
+            if settings is PAPER and domain.axes == 2:
+                continue  # whole paths on this grid would take longer than all the other parts
             model, cost = timed(
                 db.fit, db.Brownian(0.1), start, domain=domain, points=points, **settings
             )
