@@ -5,6 +5,8 @@ from safetensors.numpy import load_file
 import doobridge as db
 from benchmark.far import cubic, cubic_bridge, whirl
 from benchmark.fields import GEOMETRIC
+from doobridge.bridge.coverage import Coverage
+from doobridge.numerics import gaussian_kernel
 
 WAVE = np.cos(2 * np.pi * db.Circle().coordinates(64))
 
@@ -77,3 +79,11 @@ def test_with_weak_noise_the_kunita_bridge_follows_the_geodesic(tmp_path):
     half = model.sample(target + 1e4, n=400, times=[0.5]).values[:, 0].mean(axis=0) - 1e4
     line = (start + target) / 2
     assert np.linalg.norm(half - middle) < 0.1 * np.linalg.norm(line - middle)
+
+
+def test_only_what_a_flow_can_make_sets_off_a_training():
+    start, random = ellipse(64), np.random.default_rng(0)
+    root = np.linalg.cholesky(gaussian_kernel(start, start, 0.4) + 1e-9 * np.eye(64))
+    coverage = Coverage.of(root @ random.normal(size=(8192, 64, 2)), is_flow=True)
+    spikes, smooth = 1.5 * (-1.0) ** np.arange(64)[:, None] * [1, 1], 6 * start
+    assert coverage.covers(np.array([spikes, smooth])).tolist() == [True, False]

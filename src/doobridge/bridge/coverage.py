@@ -11,7 +11,7 @@ from doobridge.numerics import ratio
 
 _SCORES = np.linspace(-2.5, 2.5, 11)
 # The variance, in normal scores, of the digitising noise that does not make a target far. A flow
-# is allowed more: real outlines have plenty, and it travels on a straight line in any case.
+# is allowed more: real outlines have plenty, and it travels on a straight line.
 _RIDGE, _RIDGE_OF_FLOW = 0.1, 1.0
 # How far out a target may lie, as a multiple of the radius that holds 99.9% of the ends.
 _MARGIN = 1.25
@@ -34,7 +34,10 @@ class Coverage:
         quantiles = np.quantile(ends, special.ndtr(_SCORES), axis=0)
         scores = _normal_scores(ends, quantiles)
         spectrum, axes = np.linalg.eigh(scores.T @ scores / len(scores))
-        whitening = axes / np.sqrt(spectrum + (_RIDGE_OF_FLOW if is_flow else _RIDGE))
+        whitening = axes / np.sqrt(spectrum + _RIDGE)
+        if is_flow:
+            # Only the part that the flow makes counts: training could do nothing about the rest.
+            whitening = axes * np.sqrt(np.maximum(spectrum, 0)) / (spectrum + _RIDGE_OF_FLOW)
         radius = np.quantile(np.linalg.norm(scores @ whitening, axis=1), 0.999)
         return cls(quantiles, whitening / (_MARGIN * radius))
 
