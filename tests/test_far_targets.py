@@ -3,6 +3,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import doobridge as db
+from benchmark.drift import ellipse
 from benchmark.far import cubic, cubic_bridge, whirl
 from benchmark.fields import GEOMETRIC
 from doobridge.bridge.coverage import Coverage
