@@ -89,7 +89,7 @@ def brownian(options):
     methods = {
         "straight line": {},
         "paper as written": PAPER,
-        "known part off": {"known_part": False},
+        "known part off": {"known_part": False, "far_targets": False},
     }
     for problem, (domain, points, start, target) in problems.items():
         for method, settings in methods.items():
