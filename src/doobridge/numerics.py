@@ -1,4 +1,4 @@
-"""Small formulas that must hold at zero, in NumPy or in JAX."""
+"""Small formulas that several layers share."""
 
 from types import ModuleType
 from typing import Any
@@ -20,3 +20,8 @@ def gaussian_kernel(points: np.ndarray, others: np.ndarray, length: float) -> np
     from scipy.spatial.distance import cdist
 
     return np.exp(-cdist(points / length, others / length, "sqeuclidean") / 2)
+
+
+def spaced(count: int, most: int) -> np.ndarray:
+    """At most that many indices, the first and last among them."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))

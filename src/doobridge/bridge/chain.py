@@ -16,7 +16,7 @@ from jaxtyping import Array, Int
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
 from doobridge.bridge.settings import Settings
-from doobridge.numerics import mean_decay, ratio
+from doobridge.numerics import ratio
 from doobridge.processes.base import State
 
 # The noise in a mode, beside that in the loudest, below which a nonlinear drift outweighs it.
@@ -58,7 +58,6 @@ class Chain(eqx.Module):
             each = law.of_modes(rates, 1.0 if motion.process.is_linear else power + fed)
         remembered = ratio(each.variance[:-1], each.variance[1:], otherwise=1.0)
         contraction = each.decay * remembered if settings.known_part else 1 / each.decay
-        drift_gain = each.dt * mean_decay(each.rate * each.dt)
         # A damped mode follows the rest of the drift in either direction of time. The known part
         # never runs that rest backwards, which would turn a restoring force into an explosive one.
         response, times = each.response, np.arange(1, law.steps + 1)[:, None] * law.dt
@@ -69,10 +68,10 @@ class Chain(eqx.Module):
             "push": ratio(law.power * law.noise_gain**2, law.spread),
             "unpinned": has_moved | settings.plain_steps,
             "decay": each.decay,
-            "drift_gain": drift_gain,
+            "drift_gain": each.drift_gain,
             "noise_gain": each.noise_gain,
             "contraction": contraction,
-            "reverse_drift_gain": felt if damping else -drift_gain,
+            "reverse_drift_gain": felt if damping else -each.drift_gain,
             "reverse_noise_gain": each.noise_gain
             * (1 if settings.plain_steps else remembered**0.5),
             "variance": ratio(each.variance[1:], each.power),

@@ -18,6 +18,7 @@ from doobridge.bridge.training import train
 from doobridge.bridge.training_grid import choose_training_grid
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import InputError
+from doobridge.numerics import spaced
 from doobridge.processes import Process
 from doobridge.processes.probe import is_linear
 from doobridge.processes.randomness import Stream, generator, random_key
@@ -117,7 +118,7 @@ def _surveyed(bridge: Bridge) -> Bridge:
     """Simulate fresh paths, to record where they end and to balance the operator on them."""
     if bridge.operator is None and bridge.target is None and _needs_no_survey(bridge):
         return bridge
-    wanted = np.unique(np.rint(np.linspace(0, bridge.steps, _SURVEY_TIMES)).astype(int))
+    wanted = spaced(bridge.steps + 1, _SURVEY_TIMES)
     key, frame = random_key(bridge.seed, Stream.SURVEY), bridge.on(bridge.training_grid)
     states = free_states(bridge, bridge.training_grid, PATHS, wanted, key)
     is_flow = bridge.process.smoothness_in_space() is not None

@@ -52,6 +52,11 @@ class LinearLaw:
         return np.exp(-self.rate * self.dt)
 
     @cached_property
+    def drift_gain(self) -> Table:
+        """What multiplies a drift: `dt`, less the decay within the step."""
+        return self.dt * mean_decay(self.rate * self.dt)
+
+    @cached_property
     def noise_gain(self) -> Table:
         """What multiplies the noise of a unit step: `√dt`, less the decay within the step."""
         return np.sqrt(self.dt * mean_decay(2 * self.rate * self.dt))
@@ -66,8 +71,8 @@ class LinearLaw:
     @cached_property
     def response(self) -> Float[np.ndarray, "steps+1 d"]:
         """The deviation under a drift that equals the time, as one grows along a bridge."""
-        response, gains = [np.zeros_like(self.rate[0])], self.dt * mean_decay(self.rate * self.dt)
-        for step, (decay, gain) in enumerate(zip(self.decay, gains, strict=True)):
+        response = [np.zeros_like(self.rate[0])]
+        for step, (decay, gain) in enumerate(zip(self.decay, self.drift_gain, strict=True)):
             response.append(decay * response[-1] + gain * (step + 0.5) * self.dt)
         return np.array(response)
 

@@ -11,7 +11,7 @@ from doobridge.cli import options
 from doobridge.cli.inputs import check_destinations
 from doobridge.cli.results import Result
 from doobridge.shapes import write_paths
-from doobridge.shapes.writing import SUFFIXES, checked_suffix
+from doobridge.shapes.writing import PATH_SUFFIXES, checked_suffix
 
 
 def export(
@@ -21,7 +21,7 @@ def export(
     every: Annotated[int, Option(min=1, help="Only every so many steps, and the last.")] = 1,
 ) -> None:
     """Write a result's paths for other programs, such as geomorph, Momocs and ParaView."""
-    checked_suffix(out, (*SUFFIXES, ".pvd"))
+    checked_suffix(out, PATH_SUFFIXES)
     found = Result.read(result)
     check_destinations([out], [found.file])
     steps = np.union1d(np.arange(0, len(found.times), every), len(found.times) - 1)

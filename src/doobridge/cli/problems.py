@@ -62,9 +62,9 @@ class ProcessOptions:
             pairs = starts[:, seen], targets[:, seen]
             choice = db.choose_kunita(*pairs, duration=duration, **self.given)
             return choice.process, {"chosen": chosen, "residual_share": choice.residual_share}
-        gaps = np.nan_to_num(targets - starts)
         if self.name != "brownian" or not chosen or seen.ndim > 1 or not seen.all():
             return self.make(), {"chosen": []}
+        gaps = targets - starts
         if not gaps.any():
             raise InputError("the target equals the start: give --amplitude and --length")
         extent = float(np.ptp(domain.holding(starts[0]).coordinates(len(seen))))

@@ -9,7 +9,7 @@ from typer import Argument
 from doobridge.cli import options
 from doobridge.files import read_bytes
 from doobridge.shapes import Shapes, radius, read_shapes
-from doobridge.shapes.names import listed
+from doobridge.shapes.names import listed, printable
 
 
 def info(
@@ -23,8 +23,7 @@ def info(
         lines = _model(path)
     else:
         lines = _shapes(read_shapes(path, metadata))
-    # A name must not be able to steer the terminal.
-    print(*("".join(c if c.isprintable() else " " for c in line) for line in lines), sep="\n")
+    print(*map(printable, lines), sep="\n")
 
 
 def _shapes(shapes: Shapes) -> list[str]:

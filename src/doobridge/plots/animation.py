@@ -5,7 +5,8 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from doobridge.plots.canvas import SPREAD, Canvas, Parts, Sampled, given_or_new, spaced
+from doobridge.numerics import spaced
+from doobridge.plots.canvas import SPREAD, Canvas, Parts, Sampled, given_or_new
 
 _FRAMES, _PATHS, _PAUSE = 51, 6, 6
 

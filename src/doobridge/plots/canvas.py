@@ -18,6 +18,7 @@ from matplotlib.text import Text
 from doobridge import arguments
 from doobridge.errors import InputError
 from doobridge.shapes import Kind, kind_of
+from doobridge.shapes.names import printable
 
 # Viridis, magma and Okabe and Ito's colours stay distinct for colour-blind readers.
 # Their palest ends are cut off, as those would vanish on white.
@@ -135,8 +136,7 @@ def legend(
 
 def literal(text: Text, *lines: str) -> None:
     """Show users' words as they are: Matplotlib would take a `$` for mathematics."""
-    printable = ("".join(c if c.isprintable() else " " for c in line) for line in lines)
-    text.set(text="\n".join(printable), parse_math=False, usetex=False)
+    text.set(text="\n".join(map(printable, lines)), parse_math=False, usetex=False)
 
 
 def legend_below(axes: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
@@ -150,11 +150,6 @@ def step_at(paths: Sampled, time: float | None, default: int) -> int:
     if not paths.times.min() <= arguments.finite("time", time) <= paths.times.max():
         raise InputError(f"time must lie between {paths.times.min():g} and {paths.times.max():g}")
     return int(np.abs(paths.times - time).argmin())
-
-
-def spaced(count: int, most: int) -> np.ndarray:
-    """At most that many indices, the first and last among them."""
-    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
 
 
 def one_path(paths: Sampled, path: int) -> np.ndarray:

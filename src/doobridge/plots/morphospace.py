@@ -8,6 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from doobridge.errors import InputError
+from doobridge.numerics import spaced
 from doobridge.plots.canvas import (
     GROUP_COLOURS,
     SPREAD,
@@ -17,7 +18,6 @@ from doobridge.plots.canvas import (
     Sampled,
     given_or_new,
     legend_below,
-    spaced,
 )
 from doobridge.shapes import Kind
 from doobridge.shapes.alignment import Alignment

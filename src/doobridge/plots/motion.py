@@ -6,6 +6,7 @@ from matplotlib.collections import LineCollection
 
 from doobridge import arguments
 from doobridge.errors import InputError
+from doobridge.numerics import spaced
 from doobridge.outlines import farthest_first
 from doobridge.plots.canvas import (
     SPREAD,
@@ -16,7 +17,6 @@ from doobridge.plots.canvas import (
     given_or_new,
     legend_below,
     one_path,
-    spaced,
     step_at,
 )
 from doobridge.shapes.warping import thin_plate

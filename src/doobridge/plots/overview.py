@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from doobridge.numerics import spaced
 from doobridge.plots.canvas import (
     SPREAD,
     START,
@@ -14,7 +15,6 @@ from doobridge.plots.canvas import (
     Parts,
     Sampled,
     legend,
-    spaced,
 )
 from doobridge.plots.surfaces import fields, solids
 

@@ -8,7 +8,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 
-from doobridge.plots.canvas import SPREAD, SPREAD_COLOURS, START, TARGET, Sampled, literal, spaced
+from doobridge.numerics import spaced
+from doobridge.plots.canvas import SPREAD, SPREAD_COLOURS, START, TARGET, Sampled, literal
 
 _FRAMES = 5
 

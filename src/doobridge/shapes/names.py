@@ -47,3 +47,8 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
 
 def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names if len(names) <= most else [*names[: most - 2], "...", names[-1]])
+
+
+def printable(text: str) -> str:
+    """With a space for each character that would steer a terminal or break a figure."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -12,6 +12,7 @@ from doobridge.files import AnyPath, replacing, write_all
 from doobridge.shapes.formats import arrays, meshes, tables, tps
 
 SUFFIXES = (".tps", ".csv", ".npz")
+PATH_SUFFIXES = (*SUFFIXES, ".pvd")
 
 
 def write_shapes(
@@ -41,7 +42,7 @@ def write_paths(path: AnyPath, paths: Any, faces: Any = None) -> None:
     """Write `Paths`: as the arrays `times` and `values` in `.npz`, as a shape for each path and
     time in `.tps` or `.csv`, or as meshes for ParaView in `.pvd`, of the mean and the first path.
     """
-    suffix = checked_suffix(path, (*SUFFIXES, ".pvd"))
+    suffix = checked_suffix(path, PATH_SUFFIXES)
     if suffix == ".pvd":
         write_all(
             Path(path).parent, meshes.series(Path(path).name, paths.times, paths.values, faces)

@@ -13,6 +13,7 @@ import numpy as np
 
 from doobridge.errors import InputError
 from doobridge.files import Writers
+from doobridge.numerics import spaced
 from doobridge.shapes.formats.record import Record
 
 SUFFIXES = (".obj", ".off", ".ply", ".stl", ".vtk", ".vtu")
@@ -91,7 +92,7 @@ def series(name: str, times: np.ndarray, values: np.ndarray, faces: Any) -> Writ
         raise InputError(f"meshes are for shapes in 3-D, not in {values.shape[-1]}-D")
     files: Writers = {}
     rows = []
-    for step in np.unique(np.linspace(0, len(times) - 1, _FRAMES).round().astype(int)):
+    for step in spaced(len(times), _FRAMES):
         states = values[:, step].reshape(len(values), -1, 3)
         spread = np.sqrt(states.var(axis=0).sum(axis=1))
         for part, (label, points) in enumerate({"mean": states.mean(0), "path": states[0]}.items()):
