@@ -43,11 +43,13 @@ if TYPE_CHECKING:
         read_fields,
         read_shapes,
         resample,
+        write_blocks,
         write_paths,
         write_shapes,
     )
+    from doobridge.summaries import Moments, moments
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AS_PUBLISHED",
@@ -67,6 +69,7 @@ __all__ = [
     "KunitaFlow",
     "Likelihood",
     "Model",
+    "Moments",
     "OrnsteinUhlenbeck",
     "Paths",
     "Points",
@@ -86,6 +89,7 @@ __all__ = [
     "fit",
     "kind_of",
     "load",
+    "moments",
     "prepare",
     "prepare_groups",
     "procrustes",
@@ -94,12 +98,13 @@ __all__ = [
     "read_shapes",
     "resample",
     "simulate",
+    "write_blocks",
     "write_paths",
     "write_shapes",
 ]
 
 # Lightest first: reading a shape file must not wait for JAX to load.
-_LAYERS = ("shapes", "domains", "processes", "bridge", "inference", "model")
+_LAYERS = ("summaries", "shapes", "domains", "processes", "bridge", "inference", "model")
 
 
 def __getattr__(name: str) -> Any:

@@ -2,18 +2,18 @@
 
 import math
 import operator
-import os
 from typing import Any
 
 import numpy as np
 
+from doobridge import limits
 from doobridge.errors import InputError
 
 
 def finite(name: str, value: Any) -> float:
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"{name} must be a number, not {value!r}") from None
     if not math.isfinite(number):
         raise InputError(f"{name} must be finite, not {value}")
@@ -27,13 +27,36 @@ def positive(name: str, value: Any) -> float:
     return number
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+def size(name: str, value: Any) -> float:
+    """A positive length, time or rate that float32 can compute with."""
+    number = positive(name, value)
+    if not limits.SMALLEST <= number <= limits.LARGEST:
+        raise InputError(
+            f"{name} must lie between {limits.SMALLEST:g} and {limits.LARGEST:g}, not at "
+            f"{number:g}: choose other units"
+        )
+    return number
+
+
+def share(name: str, value: Any) -> float:
+    if not 0 < (number := finite(name, value)) < 1:
+        raise InputError(f"{name} must lie between 0 and 1, not at {value}")
+    return number
+
+
+def paths(value: Any, least: int = 1) -> int:
+    return whole("n", value, least, limits.PATHS)
+
+
+def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         raise InputError(f"{name} must be a whole number, not {value!r}") from None
     if number < least:
         raise InputError(f"{name} must be at least {least}, not {value}")
+    if number > most:
+        raise InputError(f"{name} must be at most {most:,}, not {number:,}")
     return number
 
 
@@ -43,7 +66,7 @@ def real_array(name: str, value: Any) -> np.ndarray:
         if np.iscomplexobj(value):
             raise TypeError
         return np.array(value, dtype=np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"{name} must be an array of real numbers") from None
 
 
@@ -53,15 +76,3 @@ def finite_array(name: str, value: Any) -> np.ndarray:
         index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         raise InputError(f"{name} must be finite, but holds {array[index]} at index {index}")
     return array
-
-
-def fits_in_memory(paths: int, bytes_each: int) -> None:
-    """Refuse at once a result that the system would otherwise kill the process for."""
-    if not hasattr(os, "sysconf"):
-        return
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if paths * bytes_each > 0.8 * memory:
-        raise InputError(
-            f"{paths} paths would take {paths * bytes_each / 1e9:.3g} GB, and this machine has "
-            f"{memory / 1e9:.3g}: ask for fewer paths or keep fewer times"
-        )

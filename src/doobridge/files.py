@@ -1,11 +1,13 @@
 """Reading and writing whole files."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
+from doobridge import limits
 from doobridge.errors import InputError
 
 AnyPath = str | os.PathLike[str]
@@ -13,11 +15,50 @@ AnyPath = str | os.PathLike[str]
 Writers = dict[str, Callable[[Path], object]]
 
 
-def read_bytes(path: AnyPath) -> bytes:
+@contextmanager
+def refusing(verb: str, path: AnyPath) -> Iterator[None]:
+    """Turn the system's refusal into ours."""
     try:
-        return Path(path).read_bytes()
+        yield
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
+        raise InputError(f"cannot {verb} {path}: {error.strerror or error}") from error
+
+
+def read_bytes(path: AnyPath) -> bytes:
+    with refusing("read", path), Path(path).open("rb") as stream:
+        # A pipe or a device does not tell its size.
+        size = os.fstat(stream.fileno()).st_size
+        check_size(size, path)
+        content = stream.read(size or limits.FILE_BYTES + 1)
+    check_size(len(content), path)
+    return content
+
+
+def check_size(size: int, what: object) -> None:
+    if size > limits.FILE_BYTES:
+        raise InputError(f"{what} is over the limit of {limits.FILE_BYTES / 1e6:g} MB: split it")
+
+
+def sha256(path: Path) -> str | dict[str, str] | None:
+    """Of a file, or of each file in a folder. A pipe cannot be read again."""
+    if path.is_dir():
+        return {own.name: str(sha256(own)) for own in sorted(path.iterdir()) if own.is_file()}
+    if not path.is_file():
+        return None
+    with refusing("read", path), path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def make_folder(path: AnyPath) -> Path:
+    with refusing("write", path):
+        Path(path).mkdir(parents=True, exist_ok=True)
+    return Path(path)
+
+
+def flush(path: Path) -> None:
+    """To the disk, or a power cut could leave a new name on an empty file."""
+    with path.open("r+b") as stream:
+        os.fsync(stream.fileno())
 
 
 @contextmanager
@@ -26,19 +67,10 @@ def replacing(path: AnyPath) -> Iterator[Path]:
     path = Path(path)
     draft = path.parent / f".{uuid.uuid4().hex}{path.suffix}"
     try:
-        yield draft
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+        with refusing("write", path):
+            yield draft
+            flush(draft)
+            draft.replace(path)
     finally:
         if draft.exists():
             draft.unlink()
-
-
-def write_all(folder: Path, files: Writers) -> None:
-    """No earlier file is replaced until all the new ones are written."""
-    with ExitStack() as drafts:
-        for name, save in files.items():
-            draft = drafts.enter_context(replacing(folder / name))
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            save(draft)

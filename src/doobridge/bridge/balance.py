@@ -5,32 +5,40 @@ noise's. Training barely sees a breach of this in the faint, fine modes, yet tho
 and stretched the outlines are.
 """
 
+from functools import partial
+
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from doobridge.bridge.learned import Bridge
-from doobridge.bridge.view import View
-from doobridge.numerics import gaussian_kernel
+from doobridge.bridge.sampling import free_states
+from doobridge.bridge.space import kernel_between
+from doobridge.bridge.view import Moment, View
+from doobridge.devices import compiled
+from doobridge.numerics import spaced
+from doobridge.operator import Operator
+from doobridge.processes.randomness import Stream, random_key
 
-_PATHS = 2048
+_PATHS, _PART, _TIMES = 2048, 64, 7
 # Modes with less than this share of the largest one's variance are left alone.
 _RIDGE = 1e-3
 
 
-def balance(
-    bridge: Bridge, steps: np.ndarray, states: Float[np.ndarray, "n steps *grid d"]
-) -> Float[np.ndarray, "all_steps points points"]:
-    """The matrices whose action on the scaled deviation comes off the operator's push.
-
-    `states` are unconditioned, on the training grid, after each of `steps`, from step 0 on.
-    """
+def balance(bridge: Bridge) -> Float[np.ndarray, "steps points points"] | None:
+    """For a flow, the matrices whose action on the scaled deviation comes off the push."""
+    if (length := bridge.process.smoothness_in_space()) is None:
+        return None
     from scipy.integrate import cumulative_trapezoid
     from scipy.interpolate import make_interp_spline
 
-    view, d = bridge.on(bridge.training_grid).view, states.shape[-1]
-    states = states[:_PATHS].reshape(_PATHS, len(steps), -1, d).swapaxes(0, 1)
-    kernels = np.array([_mean_kernel(x, bridge.process.smoothness_in_space() or 0) for x in states])
+    grid, steps = bridge.training_grid, spaced(bridge.steps + 1, _TIMES)
+    view, d = bridge.on(grid).view, bridge.start.shape[-1]
+    states = free_states(bridge, grid, _PATHS, steps, random_key(bridge.seed, Stream.SURVEY))
+    states = states.reshape(_PATHS, len(steps), -1, d).swapaxes(0, 1)
+    centred = ((states - states[0, 0].mean(axis=0)) / length).astype(np.float32)
+    kernels = np.array([_mean_kernel(points) for points in centred], float)
     # By Itô's isometry; a sample covariance would be far noisier.
     covariances = cumulative_trapezoid(kernels, steps, axis=0) / steps[1:, None, None]
     matrices = [np.zeros_like(kernels[0])]
@@ -38,7 +46,7 @@ def balance(
         steps[1:], states[1:], kernels[1:], covariances, strict=True
     ):
         z, moment = np.float32(x - states[0]), bridge.moments.at(step[None] - 1)
-        push = np.asarray(jax.jit(View.push)(view, bridge.operator, moment, z))
+        push = np.asarray(_pushes(view, bridge.operator, moment, z))
         leaning = np.tensordot(push, z * moment.inverse_spread, ([0, 2], [0, 2])) / (_PATHS * d)
         ridge = _RIDGE * np.linalg.norm(covariance, 2) * np.eye(len(covariance))
         matrices.append((leaning - covariance + kernel) @ np.linalg.inv(covariance + ridge))
@@ -46,5 +54,17 @@ def balance(
     return line(np.arange(1, bridge.law.steps + 1)).astype(np.float32)
 
 
-def _mean_kernel(points: Float[np.ndarray, "n points d"], length: float) -> np.ndarray:
-    return sum(gaussian_kernel(x, x, length) for x in points) / len(points)  # type: ignore[return-value]
+@compiled
+def _mean_kernel(points: Float[Array, "n points d"]) -> Array:
+    def add(total: Array, rows: Array) -> tuple[Array, None]:
+        return total + kernel_between(rows, rows).sum(axis=0), None
+
+    zeros = jnp.zeros((points.shape[1],) * 2, points.dtype)
+    parts = points.mT.reshape(-1, _PART, *points.shape[:0:-1])
+    return jax.lax.scan(add, zeros, parts)[0] / len(points)
+
+
+@compiled
+def _pushes(view: View, operator: Operator, moment: Moment, z: Array) -> Array:
+    parts = z.reshape(-1, _PART, *z.shape[1:])
+    return jax.lax.map(partial(view.push, operator, moment), parts).reshape(z.shape)

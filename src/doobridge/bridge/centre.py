@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from doobridge.devices import compiled
 from doobridge.domains import Grid
 from doobridge.processes import Process
 
@@ -26,7 +27,7 @@ def row(table: Array, index: Array) -> Array:
     return table[jnp.minimum(index, len(table) - 1)]
 
 
-@jax.jit
+@compiled
 def runge_kutta(process: Process, start: Array, grid: Grid, h: Array, nudges: Array) -> Array:
     """The travel at multiples of `h`. The gradient in `nudges`, added there, is the adjoint.
 

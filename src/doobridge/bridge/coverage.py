@@ -34,10 +34,11 @@ class Coverage:
         quantiles = np.quantile(ends, special.ndtr(_SCORES), axis=0)
         scores = _normal_scores(ends, quantiles)
         spectrum, axes = np.linalg.eigh(scores.T @ scores / len(scores))
-        whitening = axes / np.sqrt(spectrum + _RIDGE)
         if is_flow:
             # Only the part that the flow makes counts: training could do nothing about the rest.
             whitening = axes * np.sqrt(np.maximum(spectrum, 0)) / (spectrum + _RIDGE_OF_FLOW)
+        else:
+            whitening = axes / np.sqrt(spectrum + _RIDGE)
         radius = np.quantile(np.linalg.norm(scores @ whitening, axis=1), 0.999)
         return cls(quantiles, whitening / (_MARGIN * radius))
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -11,6 +10,7 @@ from doobridge.bridge.centre import row
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.view import Moment, View
+from doobridge.devices import compiled
 from doobridge.numerics import mean_decay, ratio
 from doobridge.operator import Operator
 from doobridge.processes.steered import Steered
@@ -51,8 +51,11 @@ def _of_one(bridge: Bridge, t: Array, x: Array, start: Any) -> tuple[Array, Arra
         value += _known_in_modes(chain, position, z)
     value = gauge * value
     if isinstance(motion.process, Steered):
-        value -= motion.process.steering(t, motion.origin + moved, motion.grid)
+        value -= _steering(motion.process, t, motion.origin + moved, motion.grid)
     return value, distance
+
+
+_steering = compiled(Steered.steering)
 
 
 def _between(table: Array | np.ndarray, position: Array) -> Array:
@@ -62,7 +65,7 @@ def _between(table: Array | np.ndarray, position: Array) -> Array:
     return table[low] + (position - low).astype(table.dtype) * (row(table, low + 1) - table[low])
 
 
-@jax.jit
+@compiled
 def _scaled(
     operator: Operator | None, view: View, moment: Moment, size: Array, z: Array, known: Array
 ) -> tuple[Array, Array]:
@@ -72,7 +75,7 @@ def _scaled(
     return (size[None, None] * push).reshape(z.shape), jnp.mean(scores**2)
 
 
-@jax.jit
+@compiled
 def _known_in_modes(chain: Chain, position: Array, z: Array) -> Array:
     """Each mode is pulled to where the rest of the drift holds it, by its own variance."""
     motion = chain.motion

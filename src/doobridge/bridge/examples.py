@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.population import Population
+from doobridge.devices import compiled, is_accelerated, mapped
 from doobridge.numerics import ratio
 from doobridge.processes import Process
 
@@ -134,7 +135,7 @@ def _mirror(influence: Float[np.ndarray, "steps rates d"], most: int) -> np.ndar
     return np.pad(columns, [(0, most + 1 - len(firsts)), (0, 0), (0, 0), (0, 0)])
 
 
-@jax.jit
+@compiled
 def _pairs(
     chain: Chain,
     momentum: Array | None,
@@ -144,9 +145,15 @@ def _pairs(
     mirrors: Array,
     key: PRNGKeyArray,
 ) -> tuple[Array, ...]:
-    keys = jax.random.split(key, (len(last), _PAIRS_IN_GROUP))
-    groups = shifts, last, counts, mirrors, keys
-    return jax.lax.map(lambda group: _group(chain.moved(group[0]), momentum, *group[1:]), groups)
+    def group(inputs: tuple) -> tuple[Array, ...]:
+        number, shift, *own = inputs
+        keys = jax.random.split(jax.random.fold_in(key, number), _PAIRS_IN_GROUP)
+        return _group(chain.moved(shift), momentum, *own, keys)  # type: ignore[call-arg]
+
+    def share(*groups: Array) -> tuple[Array, ...]:
+        return jax.vmap(group)(groups) if is_accelerated() else jax.lax.map(group, groups)
+
+    return mapped(share, jnp.arange(len(last)), shifts, last, counts, mirrors)
 
 
 def _group(
@@ -199,7 +206,7 @@ def _group(
     return jax.vmap(pair)(keys)
 
 
-@partial(jax.jit, static_argnames="count")
+@partial(compiled, static="count")
 def _paths(
     central: Chain, shifts: Array | None, key: PRNGKeyArray, count: int
 ) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ ones are right too.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from doobridge.devices import compiled
 from doobridge.domains import Grid
 from doobridge.numerics import ratio
 from doobridge.processes import Process
@@ -20,7 +22,7 @@ from doobridge.processes import Process
 _MOST_PROBES, _FLOOR = 256, 1e-3
 
 
-@jax.jit
+@compiled
 def local_power(
     process: Process, states: Array, grid: Grid, times: Array
 ) -> Float[Array, "times *grid d"]:
@@ -53,7 +55,7 @@ def log_profile(squares: Any, level: Any, xp: Any = np) -> Any:
     return xp.log(ratio(squares, level, 1.0, xp) + _FLOOR**2) / 2
 
 
-@jax.jit(static_argnames="is_local")
+@partial(compiled, static="is_local")
 def log_gauge(
     process: Process, centre: Array, grid: Grid, dt: float, is_local: bool, level: Array | None
 ) -> tuple[Float[Array, "steps+1 *grid d"], Float[Array, "steps *ones d"]]:

@@ -17,6 +17,7 @@ from doobridge.bridge.motion import Motion
 from doobridge.bridge.population import Population
 from doobridge.bridge.settings import Settings
 from doobridge.bridge.view import Moment, View
+from doobridge.devices import compiled
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import DivergenceError
 from doobridge.operator import Operator
@@ -49,7 +50,7 @@ class OnGrid(NamedTuple):
         return OnGrid(_moved(self.chain, shift), view, start)
 
 
-_moved = jax.jit(Chain.moved)
+_moved = compiled(Chain.moved)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +78,15 @@ class Bridge:
     central: "Bridge | None" = None
     _grids: dict[Shape, OnGrid] = field(default_factory=dict, repr=False)
 
-    @property
+    @cached_property
     def moments(self) -> Moment:
         return Moment.table(self.law, self.balance)
+
+    @property
+    def has_to_learn(self) -> bool:
+        """Whether training is wanted, and could add to the known part."""
+        is_exact = self.process.is_linear and self.settings.known_part
+        return self.settings.iterations != 0 and self.law.steps > 1 and not is_exact
 
     @cached_property
     def population(self) -> Population | None:
@@ -120,14 +127,17 @@ class Bridge:
             self._grids[shape] = frame
         return self._grids[shape]
 
-    def coarse(self, states: Float[np.ndarray, "n *grid d"]) -> Float[np.ndarray, "n *coarse d"]:
-        """States at the points of the training grid."""
+    def coarse(
+        self, states: Float[np.ndarray, "n *grid d"], smoothed: bool = False
+    ) -> Float[np.ndarray, "n *coarse d"]:
+        """States at the points of the training grid; if `smoothed`, without digitising noise."""
         domain, shape = self.domain, states.shape[1:-1]
         moves = states - domain.interpolate(self.start, shape)
-        sizes = zip(self.training_grid, shape, strict=True)
-        finest = tuple(min(4 // domain.axes * m, n) for m, n in sizes)
-        if self.process.smoothness_in_space() is not None and finest != shape:
-            # A flow has no finer detail than this, so what there is must be digitising noise.
+        # A flow has no finer detail than this, so what there is must be digitising noise.
+        is_flow = self.process.smoothness_in_space() is not None
+        detail = 4 // domain.axes if is_flow else 1
+        finest = tuple(min(detail * m, n) for m, n in zip(self.training_grid, shape, strict=True))
+        if (is_flow or smoothed) and finest != shape:
             flat = domain.transfer(shape, finest)(moves.reshape(len(moves), math.prod(shape), -1))
             moves = flat.reshape(len(moves), *finest, -1)
         moves = domain.interpolate(np.moveaxis(moves, 0, -2), self.training_grid)

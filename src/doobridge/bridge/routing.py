@@ -1,12 +1,14 @@
 """Which learned bridge serves a target; a new one is trained where none does."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
+from doobridge.bridge.itinerary import Itinerary
 from doobridge.bridge.learned import Bridge
-from doobridge.bridge.learning import learn_alone, learn_far
+from doobridge.bridge.learning import from_one_start, learn, learn_far
 from doobridge.bridge.population import most_central
-from doobridge.bridge.sampling import bridge_states
-from doobridge.processes.randomness import Stream, random_key
+from doobridge.bridge.support import check_support
 
 
 class Router:
@@ -17,8 +19,11 @@ class Router:
         # Training again would give this same bridge, so keeping it changes no result.
         self._latest: Bridge | None = None
 
-    def bridges_to(self, targets: np.ndarray) -> list[Bridge]:
-        bridges, index = list(self.fitted), np.full(len(targets), -1)
+    def bridges_to(self, targets: np.ndarray, trained: list[Bridge] | None = None) -> list[Bridge]:
+        """`trained` has those that earlier targets of the same call needed, and gains any more."""
+        check_support(self.fitted[0], targets)
+        trained = [] if trained is None else trained
+        bridges, index = self.fitted + trained, np.full(len(targets), -1)
         for number, bridge in enumerate(bridges):
             waiting = np.flatnonzero(index < 0)
             own = bridge.target is not None and [_is_for(bridge, end) for end in targets[waiting]]
@@ -26,8 +31,17 @@ class Router:
             if not (waiting := np.flatnonzero(index < 0)).size:
                 break
             if bridge is bridges[-1]:
-                bridges.append(self._learn(most_central(targets[waiting])))
+                trained.append(self._learn(most_central(targets[waiting])))
+                bridges.append(trained[-1])
         return [bridges[number] for number in index]
+
+    def itineraries(self, groups: Iterable[np.ndarray]) -> Iterator[Itinerary]:
+        """One path to each target of consecutive groups."""
+        trained: list[Bridge] = []
+        first = 0
+        for targets in groups:
+            yield Itinerary.to_each(self.bridges_to(targets, trained), targets, first)
+            first += len(targets)
 
     def _learn(self, target: np.ndarray) -> Bridge:
         if self._latest is None or not _is_for(self._latest, target):
@@ -41,22 +55,7 @@ def bridge_from(many: Bridge, start: np.ndarray) -> Bridge:
     is_exact = many.operator is None and many.coverage is None
     if is_exact or (many.population is not None and many.population.covers(many.shift(start))):
         return many.from_start(start)
-    return learn_alone(many, start, progress=True)
-
-
-def routed_states(
-    bridges: list[Bridge], targets: np.ndarray, wanted: np.ndarray, seed: int, progress: bool
-) -> np.ndarray:
-    """A path to each target, by its own bridge."""
-    parts, order = [], []
-    for number, bridge in enumerate(dict.fromkeys(bridges)):
-        mine = np.flatnonzero([other is bridge for other in bridges])
-        key = random_key(seed, Stream.BRIDGES, number)
-        if len(mine) == len(targets):
-            return bridge_states(bridge, targets, wanted, key, progress)
-        parts.append(bridge_states(bridge, targets[mine], wanted, key, progress))
-        order.append(mine)
-    return np.concatenate(parts)[np.argsort(np.concatenate(order))]
+    return learn(from_one_start(many, start), None, progress=True)[0]
 
 
 def _is_for(bridge: Bridge, target: np.ndarray) -> bool:

@@ -11,31 +11,43 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.learned import Bridge, OnGrid
 from doobridge.bridge.view import Moment, View
+from doobridge.devices import compiled, mapped
 from doobridge.domains import Shape
 from doobridge.operator import Operator
-from doobridge.processes.paths import collect, record, slots_of
+from doobridge.processes.paths import collect, record, room_for, slots_of
 from doobridge.processes.randomness import path_keys
 
 
 def bridge_states(
     bridge: Bridge,
-    targets: Float[np.ndarray, "n *grid d"],
+    targets: Float[np.ndarray, "targets *grid d"],
     wanted: np.ndarray,
     key: PRNGKeyArray,
     progress: bool = False,
+    *,
+    routes: np.ndarray | None = None,
+    numbers: np.ndarray | None = None,
+    out: np.ndarray | None = None,
 ) -> Float[np.ndarray, "n times *grid d"]:
-    """One bridge to each target, after each of the `wanted` steps of the user's."""
+    """Bridges to `targets[routes]`, after each of the `wanted` steps of the user's.
+
+    By default there is one to each target. `numbers` pick the paths' noise.
+    """
+    routes = np.arange(len(targets)) if routes is None else routes
+    numbers = np.arange(len(routes)) if numbers is None else numbers
     frame = bridge.on(targets.shape[1:-1])
     learned = frame.view, bridge.moments, bridge.operator
 
     def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> Array:
-        ends = frame.final_deviation(targets[paths])
-        return _reverse(frame.chain, *learned, ends, key, paths, slots[::-1], kept)
+        ends = frame.final_deviation(targets[routes[paths]])
+        return _reverse(frame.chain, *learned, ends, key, numbers[paths], slots, kept)
 
-    values = states_of(bridge, frame, run, len(targets), wanted, progress)
+    out = room_for(len(routes), (len(wanted), *targets.shape[1:])) if out is None else out
+    states_of(bridge, frame, run, out, wanted, progress)
     # The reverse path began at the target: return it with the digits that float32 dropped.
-    values[:, wanted == bridge.steps] = targets[:, None]
-    return values
+    for time in np.flatnonzero(wanted == bridge.steps):
+        out[:, time] = targets if len(targets) == 1 else targets[routes]
+    return out
 
 
 def free_states(
@@ -43,14 +55,15 @@ def free_states(
 ) -> Float[np.ndarray, "n times *grid d"]:
     """Unconditioned paths of the chain that `bridge` reverses."""
     frame = bridge.on(grid)
-    return states_of(bridge, frame, partial(_forward, frame.chain, key), n, wanted, False)
+    out = room_for(n, (len(wanted), *frame.start.shape))
+    return states_of(bridge, frame, partial(_forward, frame.chain, key), out, wanted, False)
 
 
 def states_of(
     bridge: Bridge,
     frame: OnGrid,
-    run: Callable[[np.ndarray, np.ndarray, int], Array],
-    n: int,
+    run: Callable[[np.ndarray, np.ndarray, int], Array | np.ndarray],
+    out: np.ndarray,
     wanted: np.ndarray,
     progress: bool,
 ) -> np.ndarray:
@@ -58,16 +71,17 @@ def states_of(
     steps = wanted * (bridge.law.steps // bridge.steps)
     kept, rows = np.unique(steps, return_inverse=True)
     slots = slots_of(kept, bridge.law.steps)
-    gauge = 1 if frame.chain.motion.level is None else frame.gauge(np.append(kept, 0))[:, None]
+    gauge = None if frame.chain.motion.level is None else frame.gauge(np.append(kept, 0))
 
     def moves(paths: np.ndarray) -> np.ndarray:
-        return np.asarray(run(paths, slots, len(kept))) * gauge
+        deviations = np.asarray(run(paths, slots, len(kept)))
+        return deviations if gauge is None else deviations * gauge
 
     advice = "The target may be one that the process cannot reach, or the drift too stiff."
-    return collect(moves, n, frame.centre(steps), rows, advice=advice, progress=progress)
+    return collect(moves, out, frame.centre(steps), rows, advice=advice, progress=progress)
 
 
-@partial(jax.jit, static_argnames="kept")
+@partial(compiled, static="kept")
 def _reverse(
     chain: Chain,
     view: View,
@@ -79,27 +93,29 @@ def _reverse(
     slots: Array,
     kept: int,
 ) -> Array:
-    keys = path_keys(key, paths)
-
-    def step(z: Array, i: Array) -> Array:
+    def step(keys: PRNGKeyArray, z: Array, i: Array) -> Array:
         def one(z: Array, learned: Array, key: PRNGKeyArray) -> Array:
             return chain.backward(i, z, learned, *chain.motion.draw(jax.random.fold_in(key, i)))
 
         learned = view.push(operator, moments.at(i[None]), z.reshape(len(z), -1, z.shape[-1]))
         return jax.vmap(one)(z, learned.reshape(z.shape), keys)
 
-    return record(step, ends, jnp.arange(chain.steps)[::-1], slots, kept)
+    def share(paths: Array, ends: Array) -> Array:
+        return record(partial(step, path_keys(key, paths)), ends, slots, kept, backwards=True)
+
+    return mapped(share, paths, ends)
 
 
-@partial(jax.jit, static_argnames="kept")
+@partial(compiled, static="kept")
 def _forward(chain: Chain, key: PRNGKeyArray, paths: Array, slots: Array, kept: int) -> Array:
-    keys = path_keys(key, paths)
-
-    def step(z: Array, i: Array) -> Array:
+    def step(keys: PRNGKeyArray, z: Array, i: Array) -> Array:
         def one(z: Array, key: PRNGKeyArray) -> Array:
             return chain.forward(i, z, *chain.motion.draw(jax.random.fold_in(key, i)))
 
         return jax.vmap(one)(z, keys)
 
-    first = jnp.zeros((len(paths), *chain.motion.shape), jnp.float32)
-    return record(step, first, jnp.arange(chain.steps), slots, kept)
+    def share(paths: Array) -> Array:
+        first = jnp.zeros((len(paths), *chain.motion.shape), jnp.float32)
+        return record(partial(step, path_keys(key, paths)), first, slots, kept)
+
+    return mapped(share, paths)

@@ -1,11 +1,21 @@
 """The choices that `fit` makes for the user, unless told otherwise."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
-from doobridge import arguments
+from doobridge import arguments, limits
+
+_ITERATIONS, _ITERATIONS_WITH_GEODESIC = 3000, 700
+_RANGES = {
+    "width": (1, 1024),
+    "levels": (0, 12),
+    "iterations": (0, limits.ITERATIONS),
+    "far_iterations": (0, limits.ITERATIONS),
+    "batch": (1, 65536),
+}
+ITERATIONS_IN_ROUND = 100
 
 
 @dataclass(frozen=True)
@@ -16,9 +26,12 @@ class Settings:
     mirrored: train on one step of many mirrored pairs of paths, not on every step of whole paths.
     plain_steps: sample by plain reverse Euler steps, which miss the start by one step's noise.
     far_targets: train anew for a target beyond the training paths, before sampling to it.
+    geodesic: show a flow's operator how the most likely path to each state bends.
     width: the operator's channels.
     levels: how many times the operator halves the grid.
-    iterations: the optimiser's steps; 0 leaves the operator untrained.
+    iterations: the optimiser's steps; 0 leaves the operator untrained. By default 3,000, or 700
+        for a flow whose operator sees the geodesic.
+    far_iterations: those for a far target; by default, `iterations` if given, or else 3,000.
     batch: the pairs, or the whole paths, in each of those steps; by default, 8 to 32.
     blur: noise on the states that the operator trains on, in deviations, which hides faint modes.
     learning_rate: the optimiser's peak rate.
@@ -28,30 +41,51 @@ class Settings:
     mirrored: bool = True
     plain_steps: bool = False
     far_targets: bool = True
+    geodesic: bool = True
     width: int = 24
     levels: int = 2
-    iterations: int = 3000
+    iterations: int | None = None
+    far_iterations: int | None = None
     batch: int | None = None
     learning_rate: float = 0.005
     blur: float = 0.0
 
     def __post_init__(self) -> None:
-        for name, least in (("width", 1), ("levels", 0), ("iterations", 0)):
-            object.__setattr__(self, name, arguments.whole(name, getattr(self, name), least))
-        if self.batch is not None:
-            object.__setattr__(self, "batch", arguments.whole("batch", self.batch))
-        for name in ("known_part", "mirrored", "plain_steps", "far_targets"):
+        for name, ends in _RANGES.items():
+            if getattr(self, name) is not None or name in ("width", "levels"):
+                object.__setattr__(self, name, arguments.whole(name, getattr(self, name), *ends))
+        for name in ("known_part", "mirrored", "plain_steps", "far_targets", "geodesic"):
             object.__setattr__(self, name, bool(getattr(self, name)))
         object.__setattr__(self, "blur", abs(arguments.finite("blur", self.blur)))
         rate = arguments.positive("learning_rate", self.learning_rate)
         object.__setattr__(self, "learning_rate", rate)
 
-    def batch_for(self, points: int) -> int:
-        """A state with more points has more to teach, and costs more."""
-        return self.batch or min(max(2048 // points, 8), 32)
+    def chosen_for(self, points: int, is_flow: bool) -> Self:
+        """With nothing left open. A state with more points has more to teach, and costs more."""
+        usual = _ITERATIONS if self.iterations is None else self.iterations
+        is_guided = is_flow and self.geodesic and self.known_part and self.iterations is None
+        return replace(
+            self,
+            iterations=_ITERATIONS_WITH_GEODESIC if is_guided else usual,
+            far_iterations=usual if self.far_iterations is None else self.far_iterations,
+            batch=self.batch or min(max(2048 // points, 8), 32),
+        )
+
+    def bytes_to_train(self, points: int, d: int, steps: int) -> float:
+        """Roughly: a round's examples, the activations, and the weights with Adam's moments."""
+        samples = (self.batch or 1) * (2 if self.mirrored else steps)
+        examples = 6 * d * ITERATIONS_IN_ROUND * samples
+        return 4.0 * points * (examples + 30 * self.width * samples + 20 * self.width**2)
 
 
 AS_PUBLISHED: Mapping[str, Any] = MappingProxyType(
-    {"known_part": False, "mirrored": False, "plain_steps": True, "far_targets": False, "batch": 16}
+    {
+        "known_part": False,
+        "mirrored": False,
+        "plain_steps": True,
+        "far_targets": False,
+        "geodesic": False,
+        "batch": 16,
+    }
 )
 """The paper as written: `fit(process, start, domain=domain, **AS_PUBLISHED)`."""

@@ -6,6 +6,7 @@ states cannot see those modes, so it leaves them to the known part.
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -23,9 +24,14 @@ _DOUBTFUL, _GROSS = 0.03, 0.12
 _LEAST_ITERATIONS = 1000
 
 
-def stably_trained(bridge: Bridge, progress: bool) -> Bridge:
-    settings, trained = bridge.settings, replace(bridge, operator=train(bridge, None, progress))
-    is_rough = settings.plain_steps or settings.iterations < _LEAST_ITERATIONS or bridge.steps < 2
+def stably_trained(bridge: Bridge, progress: bool, checkpoints: Path | None) -> Bridge:
+    settings, trained = (
+        bridge.settings,
+        replace(bridge, operator=train(bridge, None, progress, checkpoints)),
+    )
+    is_rough = (
+        settings.plain_steps or (settings.iterations or 0) < _LEAST_ITERATIONS or bridge.steps < 2
+    )
     # A flow's operator is smoothed in space, and a single value has no faint modes.
     is_stable = bridge.process.smoothness_in_space() is not None or bridge.start.size == 1
     if trained.operator is None or is_rough or is_stable:
@@ -33,7 +39,7 @@ def stably_trained(bridge: Bridge, progress: bool) -> Bridge:
     error = _variance_error(trained)
     if error > _DOUBTFUL and not settings.blur:
         blurred = replace(bridge, settings=replace(settings, blur=_BLUR))
-        blurred = replace(blurred, operator=train(blurred, None, progress))
+        blurred = replace(blurred, operator=train(blurred, None, progress, checkpoints))
         if (blurred_error := _variance_error(blurred)) < error:
             trained, error = blurred, blurred_error
     # A path that explodes is an error when it is sampled, and most targets may have none.

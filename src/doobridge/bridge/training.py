@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -10,16 +12,19 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from doobridge.bridge.checkpoint import Checkpoint
 from doobridge.bridge.examples import Examples, mirrored_pairs, whole_paths
 from doobridge.bridge.learned import Bridge
+from doobridge.bridge.settings import ITERATIONS_IN_ROUND
 from doobridge.bridge.view import Moment, View
+from doobridge.devices import compiled, summed, workers
 from doobridge.errors import DivergenceError
 from doobridge.operator import Operator
 from doobridge.processes.randomness import Stream, generator, random_key
-from doobridge.processes.threads import workers
 from doobridge.progress import track
 
-_ITERATIONS_IN_ROUND = 100
+_Learner = tuple[Operator, optax.OptState]
+
 _WARM_UP = 0.03
 _FAINTEST = 0.003
 # Labels this small, in units of the known part, are rounding error: the known part is exact.
@@ -35,19 +40,21 @@ _OPTIMISER = optax.chain(
 )
 
 
-def train(bridge: Bridge, momentum: np.ndarray | None, progress: bool) -> Operator | None:
-    """Train in compiled rounds, while a second thread simulates the next round's examples."""
+def train(
+    bridge: Bridge, momentum: np.ndarray | None, progress: bool, checkpoints: Path | None
+) -> Operator | None:
+    """Train in compiled rounds, while a second thread simulates the next round's examples.
+
+    A round's examples depend on the seed and its number alone, so training can resume at any.
+    """
     settings, law, seed, population = bridge.settings, bridge.law, bridge.seed, bridge.population
-    if (
-        settings.iterations == 0
-        or law.steps == 1
-        or (bridge.process.is_linear and settings.known_part)
-    ):
+    iterations = settings.iterations if bridge.target is None else settings.far_iterations
+    if not iterations or not bridge.has_to_learn:
         return None
     chain, view, *_ = bridge.on(bridge.training_grid)
-    rounds = math.ceil(settings.iterations / _ITERATIONS_IN_ROUND)
-    length = math.ceil(settings.iterations / rounds)
-    count = length * settings.batch_for(math.prod(bridge.training_grid))
+    rounds = math.ceil(iterations / ITERATIONS_IN_ROUND)
+    length = math.ceil(iterations / rounds)
+    count = length * (settings.batch or 1)
     if settings.mirrored:
         process = chain.motion.process.for_one_basis(math.prod(bridge.training_grid))
         chain = replace(chain, motion=replace(chain.motion, process=process))
@@ -63,28 +70,35 @@ def train(bridge: Bridge, momentum: np.ndarray | None, progress: bool) -> Operat
         return _blurred(bridge, examples, random) if settings.blur else examples
 
     operator = view.new_operator(settings.width, generator(seed, Stream.WEIGHTS))
-    state = _initial_state(operator)
+    rates = _learning_rates(settings.learning_rate, rounds * length).reshape(rounds, length)
 
     def batches(examples: Examples) -> Examples:
         examples = examples._replace(label=examples.label / scale)
         return jax.tree.map(lambda part: part.reshape(length, -1, *part.shape[2:]), examples)
 
+    fresh = simulate(0)
+    scale = _label_scale(fresh, law.spread) if settings.mirrored else np.ones(1, "f4")
+    if scale.max() < _EXACT:
+        return None
+    scale = np.maximum(scale, np.float32(_EXACT))
+    fixed = jax.device_put((view, bridge.moments, _metric(bridge, fresh)))
+    # The first examples stand for the process, the start and the seed.
+    checkpoint = Checkpoint(checkpoints, (fresh, fixed, operator, rates))
+    done, learner = checkpoint.resume((operator, _initial_state(operator)))
+    fresh = simulate(done) if done else fresh
+    task = (
+        "resuming" if done else "training" if bridge.target is None else "training for a far target"
+    )
     with workers(1) as background:
-        fresh = simulate(0)
-        scale = _label_scale(fresh, law.spread) if settings.mirrored else np.ones(1, "f4")
-        if scale.max() < _EXACT:
-            return None
-        scale = np.maximum(scale, np.float32(_EXACT))
-        fixed = jax.device_put((view, bridge.moments, _metric(bridge, fresh)))
-        rates = _learning_rates(settings.learning_rate, rounds * length).reshape(rounds, length)
-        task = "training" if bridge.target is None else "training for a far target"
-        for index in track(range(rounds), task, rounds, progress):
+        for index in track(range(done, rounds), task, rounds - done, progress):
             coming = background.submit(simulate, index + 1)
-            operator, state, losses = _round(operator, state, *fixed, batches(fresh), rates[index])
+            learner, losses = _round(learner, *fixed, batches(fresh), rates[index])
             _refuse_above(_DIVERGED, losses)
+            checkpoint.save(index + 1, learner, is_last=index + 1 == rounds)
             fresh = coming.result()
-    losses = _round(operator, state, *fixed, batches(fresh), 0 * rates[0])[2]
-    _refuse_above(_WORSE_THAN_NOTHING, losses)
+    # Back on one device, from wherever training ran.
+    operator = jax.device_put(jax.device_get(learner[0]))
+    _refuse_above(_WORSE_THAN_NOTHING, _round(learner, *fixed, batches(fresh), 0 * rates[0])[1])
     weight = operator.projection.weight * scale[:, None]
     return eqx.tree_at(lambda operator: operator.projection.weight, operator, weight)
 
@@ -138,27 +152,22 @@ def _loss(operator: Operator, view: View, moments: Moment, metric: Array, batch:
     """The squared error less the labels' own square, which is noise that no operator changes."""
     push = view.moved(batch.shift).push(operator, moments.at(batch.step), batch.deviation)
     error = jnp.einsum("pq,sqd->spd", metric, push) * (push - 2 * batch.label)
-    return jnp.mean(batch.weight[:, None] * jnp.sum(error, axis=1))
+    return batch.weight @ jnp.sum(error, axis=1).mean(axis=1)
 
 
-_initial_state = jax.jit(_OPTIMISER.init)
+_initial_state = compiled(_OPTIMISER.init)
 
 
-@jax.jit
+@compiled
 def _round(
-    operator: Operator,
-    state: optax.OptState,
-    view: View,
-    moments: Moment,
-    metric: Array,
-    batches: Examples,
-    rates: Array,
-) -> tuple[Operator, optax.OptState, Array]:
-    def step(carry: tuple, inputs: tuple[Examples, Array]) -> tuple[tuple, Array]:
-        (operator, state), (batch, rate) = carry, inputs
-        loss, gradient = jax.value_and_grad(_loss)(operator, view, moments, metric, batch)
+    learner: _Learner, view: View, moments: Moment, metric: Array, batches: Examples, rates: Array
+) -> tuple[_Learner, Array]:
+    def step(learner: _Learner, inputs: tuple[Examples, Array]) -> tuple[_Learner, Array]:
+        (operator, state), (batch, rate) = learner, inputs
+        batch = batch._replace(weight=batch.weight / len(batch.weight))
+        slope = partial(jax.value_and_grad(_loss), operator, view, moments, metric)
+        loss, gradient = summed(slope, batch)
         descent, state = _OPTIMISER.update(gradient, state, operator)
         return (jax.tree.map(lambda w, u: w - rate * u, operator, descent), state), loss
 
-    (operator, state), losses = jax.lax.scan(step, (operator, state), (batches, rates))
-    return operator, state, losses
+    return jax.lax.scan(step, learner, (batches, rates))

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from doobridge.devices import compiled
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes import Process
@@ -62,7 +63,7 @@ def _resolving(process: Process, start: np.ndarray, domain: Domain, duration: fl
     return capped(next(fitting, sizes[-1]))
 
 
-@jax.jit
+@compiled
 def _draws(process: Process, x: Array, grid: Grid, times: Array, key: PRNGKeyArray) -> Array:
     keys = jax.random.split(key, len(times))
     return jax.vmap(lambda t, key: process.random_noise(t, x, grid, key))(times, keys)

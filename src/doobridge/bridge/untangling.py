@@ -4,32 +4,44 @@ A flow never makes one. Detail far below its length, such as a tear in a wing or
 spike, travels on a straight line instead, and its two sides can pass through each other.
 """
 
+import os
+
 import numpy as np
 
 from doobridge import outlines
 from doobridge.bridge.learned import Bridge
+from doobridge.devices import workers
 from doobridge.domains import Circle
-from doobridge.processes.threads import workers
 
 # The move, in lengths of the flow, beyond which a crossing is no matter of fine detail.
 _FINE_DETAIL = 0.5
 
 
-def untangle(bridges: list[Bridge], targets: np.ndarray, values: np.ndarray) -> int:
-    """Mend `values`, a path of each bridge to its target, in place. Returns how many changed."""
-    domain, length = bridges[0].domain, bridges[0].process.smoothness_in_space()
-    points, *_, d = targets.shape[1:]
-    if length is None or not isinstance(domain, Circle) or d != 2 or points < 3:
-        return 0
-    crosses = {bridge: outlines.crosses_itself(bridge.on((points,)).start) for bridge in {*bridges}}
+def untangle(
+    bridge: Bridge, targets: np.ndarray, routes: np.ndarray, values: np.ndarray
+) -> tuple[int, np.ndarray] | None:
+    """Mend `values`, the paths to `targets[routes]`, in place, if they are outlines under a flow.
 
-    def mend(rows: np.ndarray) -> int:
-        rows = rows[~(outlines.crosses_itself(targets[rows]) | [crosses[bridges[k]] for k in rows])]
-        before = values[rows].reshape(-1, points, d)
-        after = outlines.untangled(before, _FINE_DETAIL * length)
-        values[rows] = after.reshape(len(rows), *values.shape[1:])
-        return int(np.any(after != before, axis=(1, 2)).sum())
+    Returns how many outlines changed, and which paths still cross themselves.
+    """
+    length, (points, *_, d) = bridge.process.smoothness_in_space(), targets.shape[1:]
+    if length is None or not isinstance(bridge.domain, Circle) or d != 2 or points < 3:
+        return None
+    crossing, start = np.zeros(len(values), bool), bridge.on((points,)).start
 
-    chunks = np.array_split(np.arange(len(values)), min(len(values), 2 + values.size // 2**19))
-    with workers(2) as pool:
-        return sum(pool.map(mend, chunks))
+    def mend(rows: slice) -> int:
+        own = values[rows]
+        crossed, changed = outlines.crosses_itself(own), 0
+        if crossed.any() and not outlines.crosses_itself(start):
+            curable = crossed & ~outlines.crosses_itself(targets[routes[rows]])[:, None]
+            before = own[curable]
+            own[curable] = after = outlines.untangled(before, _FINE_DETAIL * length)
+            crossed[curable] = unchanged = np.all(after == before, axis=(1, 2))
+            changed = int(np.sum(~unchanged))
+        crossing[rows] = crossed.any(axis=1)
+        return changed
+
+    size = max(min(2**19 // values[0].size, len(values) // 2), 1)
+    with workers(os.cpu_count() or 1) as pool:
+        parts = pool.map(mend, [slice(k, k + size) for k in range(0, len(values), size)])
+        return sum(parts), crossing

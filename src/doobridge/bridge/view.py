@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
@@ -13,6 +14,8 @@ from jaxtyping import Array, Float
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.population import Population
 from doobridge.bridge.settings import Settings
+from doobridge.bridge.space import Batch, Space
+from doobridge.devices import compiled
 from doobridge.domains import Domain, Grid, Shape, Transfer
 from doobridge.numerics import gaussian_kernel, ratio
 from doobridge.operator import Operator, Plan
@@ -20,13 +23,9 @@ from doobridge.processes import Process
 from doobridge.processes.damping import Damping
 
 CLOCKS = 2
-# The learned part of a flow's drift is a product of velocity fields, so its length is shorter.
-_SMOOTHING = 0.5
 _RIDGE, _BOUND = 1e-4, 2.0
 # The noise in a mode, beside that in the loudest, below which the operator does not see it.
 _DRIVEN = 1e-3
-
-Batch = Float[Array, "samples points d"]
 
 
 class Moment(eqx.Module):
@@ -44,26 +43,6 @@ class Moment(eqx.Module):
         return jax.tree.map(lambda table: table[steps], self)
 
 
-class Smoothing(eqx.Module):
-    """Turns pushes at the training grid's points into a smooth velocity field of space.
-
-    Points that are close in space then move alike, so a push neither roughens an outline nor
-    makes it cross itself. Positions are centred, and in units of the kernel's width.
-    """
-
-    anchors: Float[Array, "anchors d"]
-    points: Float[Array, "points d"]
-    inverse_width: Float[Array, ""]
-
-    def __call__(self, push: Batch, moves_at_anchors: Batch, moves: Batch) -> Batch:
-        anchors = self.anchors[None] + moves_at_anchors * self.inverse_width
-        points = self.points[None] + moves * self.inverse_width
-        axes = range(moves.shape[-1])
-        kernel = jnp.exp(-sum((points[:, :, None, k] - anchors[:, None, :, k]) ** 2 for k in axes))
-        summed = jnp.stack([(kernel * push[:, None, :, k]).sum(axis=2) for k in axes], axis=-1)
-        return summed / (kernel.sum(axis=2)[..., None] + 1e-3)
-
-
 class View(eqx.Module):
     """Where the learned part is smooth, under a flow or damping, the operator runs on the training
     grid alone, between `restriction` and `extension`. `shift` leads from the central start of a
@@ -74,11 +53,12 @@ class View(eqx.Module):
     scenery: Float[Array, "points features"]
     inverse_reach: Float[Array, " d"]
     inverse_size: Float[Array, " d"]
-    smoothing: Smoothing | None
+    space: Space | None
     restriction: Transfer | None
     extension: Transfer | None
     sight: Float[Array, "points points"] | None
     shift: Batch | None = None
+    sees_bend: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def of(
@@ -99,10 +79,8 @@ class View(eqx.Module):
 
         coarse, fine = on(training_grid, landmarks[0]), on(grid, landmarks[0])
         reach, length = law.spread.max(axis=0), process.smoothness_in_space()
-        smoothing = restriction = extension = None
-        if length is not None:
-            width, middle = np.sqrt(2) * _SMOOTHING * length, coarse.mean(axis=0)
-            smoothing = Smoothing((coarse - middle) / width, (fine - middle) / width, 1 / width)
+        space = None if length is None else Space.of(coarse, fine, length)
+        restriction = extension = None
         if (length is not None or law.damped) and grid != training_grid:
             restriction = domain.transfer(grid, training_grid)
             extension = domain.transfer(training_grid, grid)
@@ -123,23 +101,26 @@ class View(eqx.Module):
             np.hstack(features),
             ratio(1, reach),
             inverse_size,
-            smoothing,
+            space,
             restriction,
             extension,
             sight,
         )
-        return cls(plan, *jax.tree.map(_single, parts))
+        sees_bend = settings.geodesic and space is not None and len(landmarks) == 1
+        return cls(plan, *jax.tree.map(_single, parts), sees_bend=sees_bend)  # type: ignore[misc]
 
     def moved(self, shift: Any) -> Self:
         if shift is None:
             return self
-        if self.smoothing is not None:
+        if self.space is not None:
             shift = shift - shift.mean(axis=1, keepdims=True)
         return replace(self, shift=shift.astype(np.float32))
 
     def new_operator(self, width: int, random: np.random.Generator) -> Operator:
         d = len(self.inverse_reach)
-        return Operator(2 * d + self.scenery.shape[1], d, CLOCKS, width, self.plan, random)
+        return Operator(
+            (2 + self.sees_bend) * d + self.scenery.shape[1], d, CLOCKS, width, self.plan, random
+        )
 
     def push(self, operator: Operator | None, moment: Moment, z: Batch) -> Batch:
         """The learned part of the drift, in units of the known part's typical size."""
@@ -159,16 +140,21 @@ class View(eqx.Module):
             start = _BOUND * jnp.tanh((scenery[:, -z.shape[-1] :] + start) / _BOUND)
             scenery = scenery.at[:, -z.shape[-1] :].set(start)
         scaled = [state * moment.inverse_spread.T[None], state * self.inverse_reach[None, :, None]]
+        if self.space is not None and self.sees_bend:
+            unit = moment.inverse_spread * self.inverse_reach[None] / self.space.inverse_length**2
+            bend = self.space.bend(seen_moves, seen) * unit[:, None]
+            scaled.append(jnp.tanh(bend / _BOUND).transpose(1, 2, 0))
         push = operator(jnp.concatenate([*scaled, scenery], axis=1), moment.clocks.T, self.plan)
         push = push.transpose(2, 0, 1)
-        if self.smoothing is None:
+        if self.space is None:
             return extend(push)
-        push = self.smoothing(push, seen_moves, moves)
+        push = self.space.smoothed(push, seen_moves, moves)
         if moment.balance is None:
             return push
         return push - extend(moment.balance @ (seen * moment.inverse_spread[:, None]))
 
 
+@partial(compiled, static="grid")
 def _sight(damping: Damping, grid: Shape) -> Array:
     """The projection on the modes that the noise drives.
 

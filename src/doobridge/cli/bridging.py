@@ -1,41 +1,45 @@
 """`bridge` and `demo`: from raw files to a result, with every choice made for the user."""
 
-import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import doobridge as db
 from doobridge import arguments
-from doobridge.cli import options, outputs
+from doobridge.cli import options, outputs, results
 from doobridge.cli.ends import Ends, plain_ends, prepared_ends, read_pairs
-from doobridge.cli.inputs import check_destinations, choose, kind_of_ends, open_file
-from doobridge.cli.options import DomainName, Format, Match
-from doobridge.cli.problems import ProcessOptions, make_domain
+from doobridge.cli.inputs import choose, kind_of_ends, open_file
+from doobridge.cli.options import DomainName
+from doobridge.cli.plotting import animation_writer
+from doobridge.cli.problems import ProcessOptions, make_domain, spelled
+from doobridge.cli.results import Keeping
 from doobridge.errors import InputError
 from doobridge.files import Writers
 from doobridge.shapes import Kind
+from doobridge.shapes.correspondence import Match
 from doobridge.shapes.generated import butterfly
 
 _QUICK_CHECK = 256
-_DOMAINS = {kind: domain for domain, kind in options.KINDS.items()}
 
 
 @dataclass(frozen=True)
 class _Job:
     process: ProcessOptions
-    n: int
+    keeping: Keeping
     seed: int
     fitting: dict[str, Any]
     noise: float = 0.0
     pairs: Any = "independent"
+    is_animated: bool = False
 
 
 def bridge(
+    context: Context,
     start: options.ShapeFile,
     target: Annotated[Path | None, Argument(help="A second file, if the target is in one.")] = None,
     out: options.Folder = Path("bridge"),
@@ -55,6 +59,8 @@ def bridge(
     n: options.Count = 64,
     seed: options.Seed = 0,
     formats: options.Formats = None,
+    summaries_only: options.SummariesOnly = False,
+    memory: options.Memory = 0.5,
     noise: options.Noise = 0.0,
     observed: options.Observed = None,
     process: options.ProcessName = None,
@@ -73,7 +79,6 @@ def bridge(
     steps: options.Steps = 100,
     iterations: options.Iterations = None,
 ) -> None:
-    """Prepare two shapes, choose a process, and bridge them."""
     if target is None and pairs is None and None in (from_name, to_name):
         raise InputError("give two files, or one file with --from and --to")
     members, planar = members or pairs is not None, domain is not None and domain.is_planar
@@ -90,7 +95,6 @@ def bridge(
         raise InputError("--pairs names both ends, so leave out --from and --to")
     else:
         first, last, pairing = read_pairs(pairs, (one, other))
-    check_destinations(outputs.result_files(out, formats), [start, target, metadata, pairs])
 
     is_flat = planar and domain is not DomainName.SPHERE
     is_function = is_flat or one[first.first].shape[-1] == 1
@@ -102,80 +106,85 @@ def bridge(
         how = {"kind": kind or kind_of_ends(first, last), "match": match, "align": not no_align}
         how |= {"keep_size": keep_size, "reflect": reflect}
         ready = prepared_ends(first, last, how, members, observed)
-        domain = _DOMAINS[how["kind"]]
+        domain = DomainName(how["kind"].domain)
     else:
-        domain = domain or _DOMAINS[kind or Kind.OPEN]
-        ready = plain_ends(first, last, options.KINDS.get(domain), members, observed)
-    arguments.fits_in_memory(n, (steps + 1) * ready.targets[0].nbytes)
-    outputs.check_formats(formats, ready.targets[0])
+        domain = domain or DomainName((kind or Kind.OPEN).domain)
+        ready = plain_ends(first, last, domain.kind, members, observed)
 
     fitting = {"domain": make_domain(domain, ends, sides), "duration": duration, "steps": steps}
     noise = arguments.finite("--noise", noise) * ready.scale
-    job = _Job(chosen, n, seed, fitting | options.training(iterations), noise, pairing)
+    n = n if isinstance(pairing, str) else max(n, len(pairing))  # each given pair has a path
+    keeping = Keeping(n, memory, tuple(formats or ()), summaries_only)
+    job = _Job(chosen, keeping, seed, fitting | options.training(iterations), noise, pairing)
     summary: dict[str, Any] = {"start": first.source, "target": last.source}
     summary |= {"observed": observed, "part": part}
     summary |= {"from": first.summary(), "to": last.summary(), "options": how}
-    outputs.write(out, _run(ready, job, summary, formats or [])[1])
+    _run(context, out, ready, job, summary)
 
 
 def demo(
+    context: Context,
     out: options.Folder = Path("doobridge-demo"),
     n: options.Count = 64,
     seed: options.Seed = 0,
     iterations: options.Iterations = None,
 ) -> None:
-    """Bridge two generated butterflies, and write a figure and an animation."""
-    check_destinations([*outputs.result_files(out, None), out / "bridge.gif"], [])
     start, target = butterfly(span=0.92, tail=0.85), butterfly(span=1.14, tail=1.25)
     ends = Ends(start[None], target[None], ("start", "target"), Kind.CLOSED)
-    fitting = {"domain": db.Circle()} | options.training(iterations)
-    job = _Job(ProcessOptions.of("kunita"), n, seed, fitting)
-    paths, files = _run(ends, job, {"start": "generated", "target": "generated"}, [])
-    outputs.write(out, files | {"bridge.gif": outputs.animation_writer(paths, kind=ends.kind)})
+    fitting = {"domain": db.Circle(), "duration": 1.0, "steps": 100} | options.training(iterations)
+    job = _Job(ProcessOptions.of("kunita"), Keeping(n), seed, fitting, is_animated=True)
+    _run(context, out, ends, job, {"start": "generated", "target": "generated"})
 
 
-def _run(
-    ends: Ends, job: _Job, summary: dict[str, Any], formats: list[Format]
-) -> tuple["db.Paths", Writers]:
+def _run(context: Context, out: Path, ends: Ends, job: _Job, summary: dict[str, Any]) -> None:
+    began, names = time.perf_counter(), [*job.keeping.names, "model.bridge"]
+    with outputs.opened(context, out, "result", names + ["bridge.gif"] * job.is_animated) as output:
+        job.keeping.check(output.staging.folder, ends.targets[0], job.fitting["steps"])
+        model, blocks = _bridged(ends, job, summary, output.staging.checkpoints)
+        model.notes = {"preparation": summary["options"]} if summary.get("options") else {}
+        first, counts = results.write_paths(output, model, blocks, ends, job.keeping)
+        summary |= {"n": job.keeping.n, "seed": job.seed, "noise": job.noise, **counts}
+        if model.steps > 1:
+            report = model.check(_QUICK_CHECK, job.seed, progress=True)
+            outputs.tell(f"Calibration {report.verdict}")
+            summary["check"] = report.as_dict()
+        files: Writers = {"model.bridge": model.save}
+        if job.is_animated:
+            files["bridge.gif"] = animation_writer(first, kind=ends.kind)
+        summary["seconds"] = round(time.perf_counter() - began, 1)
+        results.finish(output, model, ends.summary() | summary, files)
+
+
+def _bridged(
+    ends: Ends, job: _Job, summary: dict[str, Any], checkpoints: Path
+) -> tuple["db.Model", Iterator["db.Paths"]]:
+    """Choose the process, fit it, and begin to sample. The choices go into `summary`."""
     from doobridge.model.pairing import pairs_of
 
-    began, domain = time.perf_counter(), job.fitting["domain"]
+    domain, n = job.fitting["domain"], job.keeping.n
     domain.check_shape("the start", ends.starts.shape[1:])
     domain.check_shape("the target", ends.targets.shape[1:], ends.starts.shape[-1])
-    pairs = pairs_of(job.pairs, len(ends.starts), len(ends.targets), job.n, job.seed)
+    pairs = pairs_of(job.pairs, len(ends.starts), len(ends.targets), n, job.seed)
     grid, distinct = ends.targets.shape[1:-1], np.unique(pairs, axis=0)
     process, choice = job.process.for_gaps(
         np.array([domain.interpolate(ends.starts[k], grid) for k in distinct[:, 0]]),
         ends.targets[distinct[:, 1]],
         domain,
-        job.fitting.get("duration", 1.0),
+        job.fitting["duration"],
     )
-    print(outputs.spelled(process), file=sys.stderr)
-
-    fitting: dict[str, Any] = job.fitting | {"seed": job.seed, "progress": True}
+    summary |= choice
+    outputs.tell(spelled(process))
+    fitting: dict[str, Any] = {"seed": job.seed, "progress": True, "checkpoint": checkpoints}
+    fitting |= job.fitting
+    sampling: dict[str, Any] = {"seed": job.seed, "memory": job.keeping.memory, "progress": True}
     if len(ends.starts) == len(ends.targets) == 1:
         (start,), (target,) = ends.starts, ends.targets
         # An inexact target is not where the paths end; sampling trains for their ends if it must.
         end = target if job.noise == 0 and ends.seen.all() else None
         model = db.fit(process, start, target=end, **fitting)
-        paths = model.sample(
-            target, job.n, job.seed, noise=job.noise, observed=ends.seen, progress=True
-        )
-    else:
-        model = db.fit(process, starts=ends.starts, **fitting)
-        paths = model.sample_pairs(
-            ends.starts, ends.targets, pairs=pairs, seed=job.seed, progress=True
-        )
-        names = [summary[end]["specimens"] for end in ("from", "to")]
-        summary["pairing"] = "independent" if isinstance(job.pairs, str) else "given"
-        summary["pairs"] = [[names[0][i], names[1][j]] for i, j in pairs]
-    model.notes = {"preparation": summary["options"]} if summary.get("options") else {}
-
-    summary |= {"n": job.n, "seed": job.seed, "noise": job.noise, **choice}
-    if model.steps > 1:
-        report = model.check(_QUICK_CHECK, job.seed, progress=True)
-        print(f"Calibration {report.verdict}", file=sys.stderr)
-        summary["check"] = report.as_dict()
-    summary["seconds"] = round(time.perf_counter() - began, 1)
-    files = outputs.of_paths(model, paths, ends, summary, formats)
-    return paths, files | {"model.bridge": model.save}
+        return model, model.stream(target, n, noise=job.noise, observed=ends.seen, **sampling)
+    model = db.fit(process, starts=ends.starts, **fitting)
+    names = [summary[end]["specimens"] for end in ("from", "to")]
+    summary["pairing"] = "independent" if isinstance(job.pairs, str) else "given"
+    summary["pairs"] = [[names[0][i], names[1][j]] for i, j in pairs]
+    return model, model.stream_pairs(ends.starts, ends.targets, pairs=pairs, **sampling)

@@ -1,6 +1,5 @@
 """From the shapes that were named to the arrays that are bridged."""
 
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from doobridge.cli.inputs import Choice, as_observed, check_units, complete
+from doobridge.cli.outputs import tell
 from doobridge.errors import InputError
 from doobridge.shapes import Kind, Prepared, Shapes, prepare, prepare_groups
 from doobridge.shapes.metadata import read_rows
@@ -84,7 +84,7 @@ def from_prepared(
     ready: Prepared, names: tuple[str, str], before: list[dict[str, Any]], **drawing: Any
 ) -> Ends:
     steps = (*before, *ready.steps)
-    print(*(step["text"] for step in steps if "specimen" not in step), sep="\n", file=sys.stderr)
+    tell(*(step["text"] for step in steps if "specimen" not in step))
     starts, targets = (x.reshape(-1, *x.shape[-2:]) for x in (ready.start, ready.target))
     return Ends(
         starts, targets, names, ready.kind, scale=ready.alignment.scale, steps=steps, **drawing

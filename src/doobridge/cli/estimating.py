@@ -1,15 +1,14 @@
 """`estimate`: a process's parameters from shape files."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import doobridge as db
 from doobridge.cli import options, outputs
-from doobridge.cli.inputs import check_destinations, choose, complete, open_file
+from doobridge.cli.inputs import choose, complete, open_file
 from doobridge.cli.options import DomainName
 from doobridge.cli.problems import ProcessOptions, make_domain
 from doobridge.errors import InputError
@@ -17,6 +16,7 @@ from doobridge.shapes import radius
 
 
 def estimate(
+    context: Context,
     start: options.ShapeFile,
     targets: Annotated[
         list[Path] | None,
@@ -40,7 +40,6 @@ def estimate(
     duration: options.Duration = 1.0,
     seed: options.Seed = 0,
 ) -> None:
-    """Estimate a process's parameters and the observation noise. Options are the first guess."""
     numbers = {"rate": rate, "mean": mean, "diffusivity": diffusivity}
     chosen = ProcessOptions.of(process or "kunita", amplitude=amplitude, length=length, **numbers)
     first = choose(open_file(start, domain.is_planar), from_name, "--from")
@@ -50,8 +49,7 @@ def estimate(
             if np.array_equal(complete(shape, f"{path}, shape {name}"), origin):
                 continue
             if align:
-                kind = options.KINDS.get(domain)
-                shape = db.prepare(origin, shape, kind=kind, keep_start=True).target
+                shape = db.prepare(origin, shape, kind=domain.kind, keep_start=True).target
             if shape.shape != origin.shape:
                 raise InputError(
                     f"the points must correspond, but {first.source} is {origin.shape} and {path}, "
@@ -63,29 +61,22 @@ def estimate(
     options_ = ("amplitude", "length", *numbers)
     if unset := [name for name in fixed or [] if name in options_ and name not in chosen.given]:
         raise InputError(f"--fixed {unset[0]} needs its value: give --{unset[0]}")
-    if out is not None:
-        check_destinations([out / "estimate.json", out / "estimate.png"], [start, *(targets or [])])
 
     shapes = np.stack(observed)
     guess = {"amplitude": float(np.sqrt(np.mean((shapes - origin) ** 2) / duration))}
     if chosen.name == "kunita":
         guess["length"] = radius(origin.reshape(-1, origin.shape[-1])) / 2 or 1.0
-    result = db.estimate(
-        chosen.make(**guess),
-        origin,
-        shapes,
-        domain=make_domain(domain, ends, sides),
-        duration=duration,
-        seed=seed,
-        fixed=fixed or (),
-        progress=True,
-    )
-    print(result)
-    if out is not None:
-        from doobridge import plots
-
-        summary = {"start": first.source, "aligned": align, "duration": duration, "seed": seed}
-        data = partial(outputs.save_json, summary | result.as_dict())
-        outputs.write(
-            out, {"estimate.json": data, "estimate.png": plots.likelihood(result).savefig}
+    with outputs.reporting(context, out, "estimate") as keep:
+        result = db.estimate(
+            chosen.make(**guess),
+            origin,
+            shapes,
+            domain=make_domain(domain, ends, sides),
+            duration=duration,
+            seed=seed,
+            fixed=fixed or (),
+            progress=True,
         )
+        print(result)
+        summary = {"start": first.source, "aligned": align, "duration": duration, "seed": seed}
+        keep(summary | result.as_dict(), lambda: db.plots.likelihood(result))

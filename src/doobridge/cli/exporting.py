@@ -8,10 +8,12 @@ import numpy as np
 from typer import Argument, Option
 
 from doobridge.cli import options
-from doobridge.cli.inputs import check_destinations
 from doobridge.cli.results import Result
-from doobridge.shapes import write_paths
-from doobridge.shapes.writing import PATH_SUFFIXES, checked_suffix
+from doobridge.errors import InputError
+from doobridge.files import make_folder
+from doobridge.shapes.writing import PATH_SUFFIXES, checked_suffix, write_blocks
+
+_VALUES_IN_BLOCK = 2**23
 
 
 def export(
@@ -20,12 +22,15 @@ def export(
     n: Annotated[int | None, Option("--n", min=1, help="Only the first so many paths.")] = None,
     every: Annotated[int, Option(min=1, help="Only every so many steps, and the last.")] = 1,
 ) -> None:
-    """Write a result's paths for other programs, such as geomorph, Momocs and ParaView."""
     checked_suffix(out, PATH_SUFFIXES)
     found = Result.read(result)
-    check_destinations([out], [found.file])
-    steps = np.union1d(np.arange(0, len(found.times), every), len(found.times) - 1)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    kept = replace(found, times=found.times[steps], values=found.values[:n, steps])
-    write_paths(out, kept, found.faces)
+    if out.exists() and out.samefile(found.file):
+        raise InputError(f"cannot write {out}: it is one of the inputs")
+    steps = np.union1d(range(0, len(found.times), every), len(found.times) - 1)
+    values, size = found.values[:n], max(_VALUES_IN_BLOCK // found.values[0].size, 1)
+    blocks = (
+        replace(found, times=found.times[steps], values=values[first : first + size, steps])
+        for first in range(0, len(values), size)
+    )
+    write_blocks(make_folder(out.parent) / out.name, blocks, len(values), found.faces)
     print(out)

@@ -1,6 +1,5 @@
 """The shapes that the command line names, checked before any long work."""
 
-import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -131,14 +130,3 @@ def _mask(observed: str, grid: tuple[int, ...]) -> np.ndarray:
             raise InputError(f"--observed: {part!r} is not a range within 1-{len(seen)}")
         seen[first - 1 : last] = True
     return seen.reshape(grid)
-
-
-def check_destinations(outputs: list[Path], inputs: list[Path | None]) -> None:
-    for output in outputs:
-        if output.is_dir():
-            raise InputError(f"cannot write {output}: it is a folder")
-        if output.exists() and any(path and output.samefile(path) for path in inputs):
-            raise InputError(f"cannot write {output}: it is one of the inputs")
-        folder = next(parent for parent in output.absolute().parents if parent.exists())
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise InputError(f"cannot write {output}: {folder} is not a folder that you may write")

@@ -8,16 +8,21 @@ import typer
 from typer import Argument, Option
 
 import doobridge as db
-from doobridge.cli import options, outputs
+from doobridge.cli import options, outputs, results
 from doobridge.cli.ends import Ends, from_prepared, stack_of
-from doobridge.cli.inputs import as_observed, check_destinations, choose, complete, open_file
+from doobridge.cli.inputs import as_observed, choose, complete, open_file
 from doobridge.cli.options import DomainName
 from doobridge.cli.problems import ProcessOptions, make_domain, own_process
+from doobridge.cli.results import Keeping
 from doobridge.errors import InputError
 from doobridge.shapes import Kind
+from doobridge.shapes.writing import write_blocks
+from doobridge.staging import Staging
+from doobridge.stored import Stored
 
 
 def fit(
+    context: typer.Context,
     start: options.ShapeFile,
     out: Annotated[Path, Option(help="The model file.")] = Path("model.bridge"),
     from_name: options.FromName = None,
@@ -42,7 +47,6 @@ def fit(
     iterations: options.Iterations = None,
     seed: options.Seed = 0,
 ) -> None:
-    """Learn the bridges of a process from a start, taken as it is, and save the model."""
     numbers = {"rate": rate, "mean": mean, "diffusivity": diffusivity}
     chosen = ProcessOptions.of(process or "kunita", amplitude=amplitude, length=length, **numbers)
     first = choose(open_file(start, domain.is_planar, metadata), from_name, "--from", members)
@@ -51,22 +55,24 @@ def fit(
     )
     if target is not None:
         given["target"] = choose(open_file(target, domain.is_planar), to_name, "--to").whole("--to")
-    check_destinations([out], [start, target, metadata])
-    model = db.fit(
-        chosen.make(),
-        domain=make_domain(domain, ends, sides),
-        duration=duration,
-        steps=steps,
-        points=points,
-        seed=seed,
-        progress=True,
-        **given,
-        **options.training(iterations),
-    )
-    outputs.write(out.parent, {out.name: model.save})
+    with outputs.opened(context, out.parent, out.name, [out.name]) as output:
+        model = db.fit(
+            chosen.make(),
+            domain=make_domain(domain, ends, sides),
+            duration=duration,
+            steps=steps,
+            points=points,
+            seed=seed,
+            progress=True,
+            checkpoint=output.staging.checkpoints,
+            **given,
+            **options.training(iterations),
+        )
+        output.finish({out.name: model.save})
 
 
 def sample(
+    context: typer.Context,
     model: options.ModelFile,
     target: Annotated[Path, Argument(help="The end of the paths, on any grid.")],
     out: Annotated[Path, Option(help="A folder, or a .npz for the paths alone.")] = Path("sample"),
@@ -78,6 +84,8 @@ def sample(
     n: options.Count = 64,
     seed: options.Seed = 0,
     formats: options.Formats = None,
+    summaries_only: options.SummariesOnly = False,
+    memory: options.Memory = 0.5,
     noise: options.Noise = 0.0,
     observed: options.Observed = None,
     no_align: Annotated[
@@ -85,7 +93,6 @@ def sample(
     ] = False,
     process: options.OwnProcess = None,
 ) -> None:
-    """Sample bridges from a saved model to a target."""
     loaded, paths_alone = _load(model, process), out.suffix.lower() == ".npz"
     planar, how = loaded.domain.axes == 2, loaded.notes.get("preparation", {})
     how = how if how.get("align") and not no_align else {}
@@ -99,36 +106,34 @@ def sample(
         given = db.prepare(loaded.start, given, keep_start=True, **how).target if how else given
     origin, names = loaded.start if given is None else given, (from_name or "start", last.label)
     drawing = {"faces": file.faces[last.first], "parts": file.parts[last.first]}
-    kind = options.KINDS.get(DomainName(type(loaded.domain).__name__.lower()))
+    kind = DomainName(type(loaded.domain).__name__.lower()).kind
     ends = Ends(origin[None], end[None], names, kind, **drawing)  # type: ignore[arg-type]
     if how:
         ready = db.prepare(origin, end, keep_start=True, **how)
         drawing["parts"] = drawing["parts"] if kind is Kind.LANDMARKS else {}
         ends = from_prepared(ready, names, [], **drawing)
-    files = [out] if paths_alone else outputs.result_files(out, formats)
-    check_destinations([path for path in files if path.suffix != ".bridge"], [model, target, start])
-    outputs.check_formats(formats, end)
     if not ends.seen.any():
         complete(end, last.source)
 
-    noise *= ends.scale
-    paths = loaded.sample(
-        ends.targets[0], n, seed, start=given, noise=noise, observed=ends.seen, progress=True
-    )
-    if paths_alone:
-        outputs.write(out.parent, {out.name: partial(db.write_paths, paths=paths)})
-        return
-    summary: dict[str, Any] = {
-        "model": str(model),
-        "target": last.source,
-        "observed": observed,
-        "noise": noise,
-    }
-    summary |= {"n": n, "seed": seed, "part": part, "from": last.summary(), "options": how}
-    outputs.write(out, outputs.of_paths(loaded, paths, ends, summary, formats or []))
+    keeping, noise = Keeping(n, memory, tuple(formats or ()), summaries_only), noise * ends.scale
+    if paths_alone and (formats or summaries_only):
+        raise InputError("--format and --summaries-only need a folder as --out")
+    where = (out.parent, out.name, [out.name]) if paths_alone else (out, "result", keeping.names)
+    with outputs.opened(context, *where) as output:
+        keeping.check(output.staging.folder, end, loaded.steps)
+        seeing: dict[str, Any] = {"start": given, "noise": noise, "observed": ends.seen}
+        blocks = loaded.stream(ends.targets[0], n, seed, memory=memory, progress=True, **seeing)
+        if paths_alone:
+            output.finish({out.name: partial(write_blocks, blocks=blocks, n=n)})
+            return
+        summary = ends.summary() | results.write_paths(output, loaded, blocks, ends, keeping)[1]
+        summary |= {"model": str(model), "target": last.source, "observed": observed}
+        summary |= {"n": n, "seed": seed, "noise": noise, "part": part, "options": how}
+        results.finish(output, loaded, summary | {"from": last.summary()}, {})
 
 
 def check(
+    context: typer.Context,
     model: options.ModelFile,
     out: Annotated[Path | None, Option(help="A folder for the figure and the data.")] = None,
     n: Annotated[int | None, Option("--n", min=20, help="The number of paths.")] = None,
@@ -136,23 +141,22 @@ def check(
     seed: options.Seed = 0,
     process: options.OwnProcess = None,
 ) -> None:
-    """Test a model's law by calibration. Exits with 1 if it fails."""
     loaded = _load(model, process)
-    if out is not None:
-        check_destinations([out / "check.json", out / "check.png"], [model])
-    report = loaded.check(n, seed, points=points, progress=True)
-    print(report)
-    if out is not None:
-        from doobridge import plots
-
-        data = partial(outputs.save_json, {"model": str(model), "seed": seed} | report.as_dict())
-        outputs.write(out, {"check.json": data, "check.png": plots.calibration(report).savefig})
+    with outputs.reporting(context, out, "check") as keep:
+        report = loaded.check(n, seed, points=points, progress=True)
+        print(report)
+        keep(
+            {"model": str(model), "seed": seed} | report.as_dict(),
+            lambda: db.plots.calibration(report),
+        )
     raise typer.Exit(0 if report.passed else 1)
 
 
 def _load(model: Path, process: str | None) -> "db.Model":
-    from doobridge.model.file import read
-
-    if process is None and read(model)[0]["process"] is None:
+    Staging.finish_in(model.parent)
+    stored = Stored.read(model)
+    if process is None and stored.description.get("process", "") is None:
         raise InputError(f"{model} is a model of your own process: give its file with --process")
-    return db.load(model, own_process(process) if process else None)
+    from doobridge.model.fitting import restore
+
+    return restore(stored, own_process(process) if process else None)

@@ -6,7 +6,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from doobridge import limits
 from doobridge.shapes import Kind
+from doobridge.shapes.correspondence import Match
 
 
 class DomainName(StrEnum):
@@ -22,18 +24,9 @@ class DomainName(StrEnum):
         """Whether its grid has two axes."""
         return self in (DomainName.TORUS, DomainName.RECTANGLE, DomainName.SPHERE)
 
-
-KINDS = {
-    DomainName.CIRCLE: Kind.CLOSED,
-    DomainName.INTERVAL: Kind.OPEN,
-    DomainName.POINTS: Kind.LANDMARKS,
-}
-
-
-class Match(StrEnum):
-    AUTO = "auto"
-    INDEX = "index"
-    ELASTIC = "elastic"
+    @property
+    def kind(self) -> Kind | None:
+        return next((kind for kind in Kind if kind.domain == self), None)
 
 
 class Format(StrEnum):
@@ -48,7 +41,11 @@ Folder = Annotated[Path, Option(help="The folder for the results.")]
 Formats = Annotated[
     list[Format] | None, Option("--format", case_sensitive=False, help="Also write the paths so.")
 ]
-Count = Annotated[int, Option("--n", min=1, help="The number of paths.")]
+Count = Annotated[int, Option("--n", min=1, max=limits.PATHS, help="The number of paths.")]
+Memory = Annotated[float, Option(help="The gigabytes in which paths are made; any gives the same.")]
+SummariesOnly = Annotated[
+    bool, Option("--summaries-only", help="Keep the mean and the deviation, and no paths.")
+]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 
 FromName = Annotated[str | None, Option("--from", help="The start: a specimen or a group.")]
@@ -80,9 +77,13 @@ Ends = Annotated[tuple[float, float], Option(help="The ends of an interval.")]
 Sides = Annotated[
     tuple[float, float, float, float], Option(help="The ends of a rectangle's two axes.")
 ]
-Duration = Annotated[float, Option(min=1e-300, help="The time from start to target.")]
-Steps = Annotated[int, Option(min=1, help="The number of time steps.")]
-Iterations = Annotated[int | None, Option(min=0, help="The length of training.")]
+Duration = Annotated[
+    float, Option(min=limits.SMALLEST, max=limits.LARGEST, help="The time from start to target.")
+]
+Steps = Annotated[int, Option(min=1, max=limits.STEPS, help="The number of time steps.")]
+Iterations = Annotated[
+    int | None, Option(min=0, max=limits.ITERATIONS, help="The length of training.")
+]
 Noise = Annotated[float, Option(min=0, help="The standard deviation of the target's error.")]
 Observed = Annotated[
     str | None,

@@ -1,93 +1,117 @@
-"""The files of a result."""
+"""Where a command's files go, and the record from which it can be repeated."""
 
-import dataclasses
 import json
-from collections.abc import Callable
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from typer import Context
 
-import doobridge as db
-from doobridge.cli.ends import Ends
-from doobridge.cli.options import Format
+from doobridge import __version__
+from doobridge.cli.problems import process_file
+from doobridge.cli.runtime import is_first_host
 from doobridge.errors import InputError
-from doobridge.files import Writers, write_all
-from doobridge.shapes import Kind, write_paths
-from doobridge.shapes.formats import meshes
+from doobridge.files import Writers, refusing, sha256
+from doobridge.staging import Staging
+
+_LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy", "shapely")
+_INPUTS = ("start", "target", "targets", "model", "metadata", "pairs", "specimens", "observed")
 
 
-def result_files(folder: Path, formats: list[Format] | None) -> list[Path]:
-    names = ["paths.npz", "bridge.png", "summary.json", "model.bridge"]
-    return [folder / name for name in names + [f"paths.{suffix}" for suffix in formats or []]]
+@dataclass(frozen=True)
+class Output:
+    staging: Staging
+    context: Context
+    hashes: dict[str, Any]
+
+    def record(self, data: dict[str, Any]) -> Any:
+        """A writer of `data` as JSON, with the command, the versions and the inputs' hashes."""
+        import jax
+
+        versions = {"doobridge": __version__, "python": platform.python_version()}
+        about = {
+            "command": ["doobridge", *self.context.obj],
+            "arguments": self.context.params,
+            "inputs": self.hashes,
+            "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
+            "machine": {
+                "platform": platform.platform(),
+                "device": jax.devices()[0].device_kind,
+                "devices": jax.device_count(),
+                "hosts": jax.process_count(),
+                "float64": jax.enable_x64.value,
+            },
+        }
+        return partial(_save_json, data | about)
+
+    def finish(self, files: Writers, outdated: list[str] | None = None) -> None:
+        self.staging.write(files)
+        kept = [Path(path) for path in self.hashes]
+        folder = self.staging.folder
+        self.staging.commit([name for name in outdated or [] if not _is_among(folder / name, kept)])
+        if is_first_host():
+            print(*(folder / name for name in self.staging.names if "/" not in name), sep="\n")
 
 
-def check_formats(formats: list[Format] | None, state: np.ndarray) -> None:
-    for suffix in formats or []:
-        if state.ndim != 2 or not 1 + (suffix is Format.TPS) <= state.shape[1] <= 3:
-            raise InputError(f"--format {suffix} cannot hold states of shape {state.shape}")
+@contextmanager
+def opened(context: Context, folder: Path, what: str, names: list[str]) -> Iterator[Output]:
+    """Claim the files `names`, before any long work. `what` they are is said to a second run."""
+    inputs = _inputs(context.params)
+    with ExitStack() as stack:
+        if not is_first_host():
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for name in names:
+            with refusing("write", folder / name):
+                _check_destination(folder / name, inputs)
+        hashes = {str(path): sha256(path) for path in inputs}
+        yield Output(stack.enter_context(Staging(folder, what)), context, hashes)
 
 
-def write(folder: Path, files: Writers) -> None:
-    write_all(folder, files)
-    print(*(folder / name for name in files if "/" not in name), sep="\n")
+@contextmanager
+def reporting(context: Context, folder: Path | None, name: str) -> Iterator[Callable[..., None]]:
+    """A function that keeps a report's data and the figure that it is given a way to draw."""
+    if folder is None:
+        yield lambda data, draw: None
+        return
+    names = [f"{name}.png", f"{name}.json"]
+    with opened(context, folder, name, names) as output:
+        yield lambda data, draw: output.finish(
+            dict(zip(names, (draw().savefig, output.record(data)), strict=True))
+        )
 
 
-def spelled(process: "db.Process") -> str:
-    numbers = [(key, value) for key, value in vars(process).items() if isinstance(value, float)]
-    return ", ".join([type(process).__name__, *(f"{key} {value:.3g}" for key, value in numbers)])
+def _inputs(parameters: dict[str, Any]) -> list[Path]:
+    given = [parameters.get(name) for name in _INPUTS]
+    given.append(process_file(parameters.get("process") or "")[0])
+    paths = [one for some in given for one in (some if isinstance(some, list | tuple) else [some])]
+    return [Path(path) for path in paths if path and os.path.exists(path)]
 
 
-def of_paths(
-    model: "db.Model", paths: "db.Paths", ends: Ends, summary: dict[str, Any], formats: list[Format]
-) -> Writers:
-    from doobridge import domains, plots, processes
-    from doobridge.model.file import describe
-
-    process = describe(model.process, processes) or {"kind": "your own"}
-    settings = {
-        "doobridge": db.__version__,
-        "process": process.pop("kind"),
-        **process,
-        "domain": describe(model.domain, domains),
-        "duration": model.duration,
-        "steps": model.steps,
-        "training_points": model.points,
-        "training": dataclasses.asdict(model.settings),
-        "trained_for_far_target": model.far_target is not None,
-    }
-    *grid, d = paths.values.shape[2:]
-    if ends.kind is Kind.CLOSED and d == 2 and grid[0] > 2:
-        crossed = db.crosses_itself(paths.values).any(axis=1)
-        summary["untangled_outlines"] = paths.untangled
-        summary["share_without_crossings"] = float(np.mean(~crossed))
-
-    faces, files = ends.faces, {}
-    if len(grid) == 2 and d == 3:
-        faces = meshes.grid_faces(grid[0], grid[1], wraps=isinstance(model.domain, db.Sphere))
-    if d == 3 and (faces is not None or ends.kind is Kind.LANDMARKS):
-        files = meshes.series("meshes.pvd", paths.times, paths.values, faces)
-    target = ends.targets[0] if len(ends.targets) == 1 else None
-    figure = plots.overview(
-        paths, names=ends.names, target=target, kind=ends.kind, parts=ends.parts, faces=faces
-    )
-    for suffix in ("npz", *formats):
-        files[f"paths.{suffix}"] = partial(write_paths, paths=paths, faces=faces)
-    everything = settings | ends.summary() | summary
-    return files | {"bridge.png": figure.savefig, "summary.json": partial(save_json, everything)}
+def _check_destination(output: Path, inputs: list[Path]) -> None:
+    if output.is_dir():
+        raise InputError(f"cannot write {output}: it is a folder")
+    if _is_among(output, inputs):
+        raise InputError(f"cannot write {output}: it is one of the inputs")
+    folder = next(parent for parent in output.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {output}: {folder} is not a folder that you may write")
 
 
-def animation_writer(paths: Any, flip: bool = False, **drawing: Any) -> Callable[[Path], None]:
-    from matplotlib.figure import Figure
-
-    from doobridge import plots
-
-    edges = {"left": 0.02, "right": 0.98, "bottom": 0.02, "top": 0.92}
-    axes = Figure(figsize=(4.8, 4.4)).subplots(gridspec_kw=edges)
-    axes.yaxis.set_inverted(flip)
-    return partial(plots.animation(paths, axes, **drawing).save, writer="pillow", dpi=100)
+def _is_among(path: Path, others: list[Path]) -> bool:
+    return path.exists() and any(other.exists() and path.samefile(other) for other in others)
 
 
-def save_json(data: dict[str, Any], path: Path) -> None:
-    path.write_text(json.dumps(data, indent=2) + "\n")
+def tell(*lines: str) -> None:
+    print(*lines, sep="\n", file=sys.stderr)
+
+
+def _save_json(data: dict[str, Any], path: Path) -> None:
+    path.write_text(json.dumps(data, indent=2, default=str) + "\n")

@@ -1,17 +1,21 @@
 """`plot`: figures of a result on disk."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from doobridge.cli import options, outputs
-from doobridge.cli.inputs import check_destinations, open_file
+from doobridge.cli.inputs import open_file
 from doobridge.cli.results import Result
 from doobridge.errors import InputError
 from doobridge.shapes.writing import checked_suffix
+
+_MOST_BYTES = 2_000_000_000
 
 
 class Picture(StrEnum):
@@ -26,6 +30,7 @@ class Picture(StrEnum):
 
 
 def plot(
+    context: Context,
     result: options.ResultFolder,
     figures: Annotated[
         list[Picture] | None,
@@ -46,8 +51,10 @@ def plot(
     by: Annotated[str | None, Option(help="Colour the specimens by this label.")] = None,
     flip_y: Annotated[bool, Option("--flip-y", help="y points down, as in an image.")] = False,
 ) -> None:
-    """Draw figures of a result."""
     found = Result.read(result)
+    if len(found.values) > (most := max(_MOST_BYTES // found.values[0].nbytes, 2)):
+        outputs.tell(f"Drawing the first {most} of {len(found.values)} paths")
+        found = replace(found, values=found.values[:most])
     summary, is_file = found.summary, out is not None and bool(out.suffix) and not out.is_dir()
     if out is not None and is_file:
         figures = figures or [
@@ -70,7 +77,6 @@ def plot(
         names[picture] = out.name if out is not None and is_file else name
         checked_suffix(names[picture], allowed)
     folder = found.file.parent if out is None else out.parent if is_file else out
-    check_destinations([folder / name for name in names.values()], [found.file])
 
     spans, how = summary.get("parts", {}), summary.get("options", {})
     parts = {name: slice(first - 1, last) for name, (first, last) in spans.items()}
@@ -88,7 +94,8 @@ def plot(
         Picture.DEFORMATION: common | {"time": time},
         Picture.ANIMATION: common,
     }
-    outputs.write(folder, {n: _writer(found, p, flip_y, keywords[p]) for p, n in names.items()})
+    with outputs.opened(context, folder, "+".join(names.values()), [*names.values()]) as output:
+        output.finish({n: _writer(found, p, flip_y, keywords[p]) for p, n in names.items()})
 
 
 def _fitting(result: Result, specimens: int) -> list[Picture]:
@@ -106,7 +113,7 @@ def _writer(result: Result, picture: Picture, flip: bool, keywords: dict[str, An
     from doobridge import plots
 
     if picture is Picture.ANIMATION:
-        return outputs.animation_writer(result, flip, **keywords)
+        return animation_writer(result, flip, **keywords)
     if picture is Picture.OVERVIEW:
         figure = plots.overview(result, faces=result.faces, **keywords)
     else:
@@ -117,3 +124,14 @@ def _writer(result: Result, picture: Picture, flip: bool, keywords: dict[str, An
         if flip and axes.get_ylabel() == "y":
             axes.invert_yaxis()
     return partial(figure.savefig, bbox_inches="tight")
+
+
+def animation_writer(paths: Any, flip: bool = False, **drawing: Any) -> Callable[[Path], None]:
+    from matplotlib.figure import Figure
+
+    from doobridge import plots
+
+    edges = {"left": 0.02, "right": 0.98, "bottom": 0.02, "top": 0.92}
+    axes = Figure(figsize=(4.8, 4.4)).subplots(gridspec_kw=edges)
+    axes.yaxis.set_inverted(flip)
+    return partial(plots.animation(paths, axes, **drawing).save, writer="pillow", dpi=100)

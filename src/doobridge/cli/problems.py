@@ -34,7 +34,7 @@ class ProcessOptions:
     def of(cls, name: str, **options: float | None) -> "ProcessOptions":
         given = {key: value for key, value in options.items() if value is not None}
         for key, value in given.items():
-            (arguments.finite if key in ("rate", "mean") else arguments.positive)(f"--{key}", value)
+            (arguments.finite if key in ("rate", "mean") else arguments.size)(f"--{key}", value)
         if ".py" not in name.lower():
             name = name.lower().replace("_", "-")
             if name not in _PROCESSES:
@@ -65,9 +65,12 @@ class ProcessOptions:
         if self.name != "brownian" or not chosen or seen.ndim > 1 or not seen.all():
             return self.make(), {"chosen": []}
         gaps = targets - starts
+        extent = float(np.ptp(domain.holding(starts[0]).coordinates(len(seen)))) or 1.0
         if not gaps.any():
-            raise InputError("the target equals the start: give --amplitude and --length")
-        extent = float(np.ptp(domain.holding(starts[0]).coordinates(len(seen))))
+            # Nothing to estimate from: faint noise, as a flow gets between equal shapes.
+            size = float(starts.std() or np.abs(starts).max() or 1)
+            faint = self.make(amplitude=1e-3 * size / duration**0.5, length=extent / 8)
+            return faint, {"chosen": chosen}
         guess = self.make(amplitude=float(np.sqrt(np.mean(gaps**2) / duration)), length=extent / 8)
         fixed = list(self.given)
         found = db.estimate(
@@ -76,10 +79,18 @@ class ProcessOptions:
         return found.process, {"chosen": chosen}
 
 
+def process_file(name: str) -> tuple[str, str]:
+    """The two parts of `FILE.py:NAME`; either may be empty."""
+    file, _, wanted = name.rpartition(":")
+    if file.lower().endswith(".py"):
+        return file, wanted
+    return name if name.lower().endswith(".py") else "", ""
+
+
 def own_process(name: str) -> "db.Process":
     """Run the user's file, and take the process that it names, or its only one."""
-    file, _, wanted = name.rpartition(":")
-    file, wanted = (file, wanted) if file.lower().endswith(".py") else (name, "")
+    file, wanted = process_file(name)
+    file = file or name
     if not Path(file).is_file():
         raise InputError(f"cannot read {file}: no such file")
     try:
@@ -99,3 +110,8 @@ def own_process(name: str) -> "db.Process":
 def make_domain(name: DomainName, ends: tuple[float, ...], sides: tuple[float, ...]) -> "db.Domain":
     extents = {DomainName.INTERVAL: ends, DomainName.RECTANGLE: (sides[:2], sides[2:])}
     return getattr(db, name.title())(*extents.get(name, ()))
+
+
+def spelled(process: "db.Process") -> str:
+    numbers = [(key, value) for key, value in vars(process).items() if isinstance(value, float)]
+    return ", ".join([type(process).__name__, *(f"{key} {value:.3g}" for key, value in numbers)])

@@ -10,17 +10,19 @@ from doobridge.cli import options
 from doobridge.files import read_bytes
 from doobridge.shapes import Shapes, radius, read_shapes
 from doobridge.shapes.names import listed, printable
+from doobridge.stored import Stored
 
 
 def info(
     path: Annotated[Path, Argument(help="A file or folder of shapes, or a model.")],
     metadata: options.Metadata = None,
 ) -> None:
-    """Describe a shape file, or verify and describe a model."""
     # A model starts with the eight-byte length of a JSON header.
     is_model = not path.is_dir() and read_bytes(path)[5:9] == b"\0\0\0{"
     if is_model or path.suffix.lower() == ".bridge":
-        lines = _model(path)
+        stored = Stored.read(path)
+        with stored.trusted():
+            lines = _model(stored.description, stored.arrays)
     else:
         lines = _shapes(read_shapes(path, metadata))
     print(*map(printable, lines), sep="\n")
@@ -56,15 +58,12 @@ def _shapes(shapes: Shapes) -> list[str]:
     return lines
 
 
-def _model(path: Path) -> list[str]:
-    from doobridge.model.file import read
-
-    description, arrays = read(path)
+def _model(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[str]:
     weights = sum(array.size for name, array in arrays.items() if "/operator/" in name)
     *grid, d = arrays["start"].shape
     return [
         f"a doobridge model, format version {description['format_version']}; checksum verified",
-        f"process: {_call(description['process']) if description['process'] else 'your own'}",
+        f"process: {_call(description['process'])}",
         f"domain: {_call(description['domain'])}",
         f"start: {' × '.join(map(str, grid))} points in {d}-D",
         f"starts that it was trained on: {len(arrays.get('starts', [0]))}",
@@ -75,6 +74,8 @@ def _model(path: Path) -> list[str]:
     ]
 
 
-def _call(description: dict[str, Any]) -> str:
+def _call(description: dict[str, Any] | None) -> str:
+    if description is None:
+        return "your own"
     given = ", ".join(f"{name}={value}" for name, value in description.items() if name != "kind")
     return f"{description['kind']}({given})"

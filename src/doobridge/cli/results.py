@@ -1,19 +1,162 @@
-"""A result, read back from disk."""
+"""A result's folder: written as the paths come, and read back."""
 
+import dataclasses
 import json
+import shutil
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import doobridge as db
+from doobridge import arguments, limits
+from doobridge.cli.ends import Ends
+from doobridge.cli.options import Format
+from doobridge.cli.outputs import Output
+from doobridge.cli.runtime import is_first_host
 from doobridge.errors import InputError
-from doobridge.files import read_bytes
-from doobridge.shapes.formats.arrays import arrays_in
+from doobridge.files import Writers, read_bytes, refusing
+from doobridge.shapes import Kind
+from doobridge.shapes.formats import arrays, meshes
+from doobridge.shapes.writing import path_writer
+from doobridge.staging import Staging
+from doobridge.summaries import Moments
+
+_DRAWN_PATHS = 256
+# At least what a value takes in each kind of file.
+_BYTES = {"npz": 8, "tps": 16, "csv": 24}
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """What is kept of `n` paths, and in how many gigabytes they are made."""
+
+    n: int
+    memory: float = 0.5
+    formats: tuple[Format, ...] = ()
+    summaries_only: bool = False
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [] if self.summaries_only else ["npz", *dict.fromkeys(self.formats)]
+
+    @property
+    def names(self) -> list[str]:
+        kept = [f"paths.{suffix}" for suffix in self.suffixes] or ["moments.npz"]
+        return [*kept, "bridge.png", "summary.json"]
+
+    def check(self, folder: Path, state: np.ndarray, steps: int) -> None:
+        arguments.paths(self.n)
+        arguments.positive("--memory", self.memory)
+        if self.summaries_only and self.formats:
+            raise InputError("--summaries-only keeps no paths, so leave out --format")
+        for suffix in self.formats:
+            if state.ndim != 2 or not 1 + (suffix is Format.TPS) <= state.shape[1] <= 3:
+                raise InputError(f"--format {suffix} cannot hold states of shape {state.shape}")
+        limits.fit_in_memory(6 * (steps + 1) * state.nbytes, "one path", "use fewer --steps")
+        size = self.n * (steps + 1) * state.size * sum(_BYTES[own] for own in self.suffixes)
+        if is_first_host() and size > (free := shutil.disk_usage(folder).free):
+            raise InputError(
+                f"{self.n} paths would take {size / 1e9:.3g} GB, and the disk has "
+                f"{free / 1e9:.3g} free: lower --n, or give --summaries-only"
+            )
+
+
+def write_paths(
+    output: Output, model: "db.Model", blocks: Iterable["db.Paths"], ends: Ends, keeping: Keeping
+) -> tuple["db.Paths", dict[str, Any]]:
+    """Write the files that come from the paths. Returns the first few, and what was counted."""
+    from doobridge import plots
+
+    *grid, d = ends.targets.shape[1:]
+    faces = ends.faces
+    if len(grid) == 2 and d == 3:
+        faces = meshes.grid_faces(grid[0], grid[1], wraps=isinstance(model.domain, db.Sphere))
+    is_solid = d == 3 and (faces is not None or ends.kind is Kind.LANDMARKS)
+    is_outline = ends.kind is Kind.CLOSED and d == 2 and grid[0] > 2
+    room = keeping.memory * 1e9 / 4 / ((model.steps + 1) * ends.targets[0].nbytes)
+    drawn: list[np.ndarray] = []
+    moments, untangled, crossing = None, 0, 0
+    with refusing("write", output.staging.folder), ExitStack() as stack:
+        drafts = [
+            output.staging.draft(f"paths.{own}") for own in keeping.suffixes * is_first_host()
+        ]
+        writers = [stack.enter_context(path_writer(draft, keeping.n, faces)) for draft in drafts]
+        for block in blocks:
+            for write in writers:
+                write(block)
+            if keeping.summaries_only or is_solid:
+                moments = Moments.of(block) if moments is None else moments + Moments.of(block)
+            if is_outline:
+                untangled, crossing = untangled + block.untangled, crossing + _crossing(block)
+            drawn += map(np.copy, block.values[: int(np.clip(room, 2, _DRAWN_PATHS)) - len(drawn)])
+
+    first, files = db.Paths(block.times, np.array(drawn)), {}
+    if moments is not None and is_solid:
+        files = meshes.series("meshes.pvd", moments, first.values[0], faces)
+    if moments is not None and keeping.summaries_only:
+        named = {name: np.asarray(getattr(moments, name)) for name in ("times", "n", "mean", "std")}
+        files["moments.npz"] = partial(arrays.write_npz, named)
+    target = ends.targets[0] if len(ends.targets) == 1 else None
+    drawing = {"names": ends.names, "kind": ends.kind, "parts": ends.parts, "faces": faces}
+    figure = plots.overview(first, target=target, **drawing)  # type: ignore[arg-type]
+    output.staging.write(files | {"bridge.png": figure.savefig})
+    counts = {"untangled_outlines": untangled, "share_without_crossings": 1 - crossing / keeping.n}
+    return first, counts if is_outline else {}
+
+
+def _crossing(paths: "db.Paths") -> int:
+    if paths.crossing is None:
+        return int(db.crosses_itself(paths.values).any(axis=1).sum())
+    return int(paths.crossing.sum())
+
+
+def finish(output: Output, model: "db.Model", summary: dict[str, Any], files: Writers) -> None:
+    """Add the summary, and put the whole result in the place of any earlier one."""
+    from doobridge import domains, processes
+    from doobridge.model.file import describe
+
+    process = describe(model.process, processes) or {"kind": "your own"}
+    output.staging.write(files)
+    settings = {
+        "doobridge": db.__version__,
+        "process": process.pop("kind"),
+        **process,
+        "domain": describe(model.domain, domains),
+        "duration": model.duration,
+        "steps": model.steps,
+        "training_points": model.points,
+        "training": dataclasses.asdict(model.settings),
+        "training_seed": model.seed,
+        "trained_for_far_target": model.far_target is not None,
+    }
+    summary = settings | summary | {"files": output.staging.names}
+    output.finish({"summary.json": output.record(summary)}, _earlier_paths(output.staging.folder))
+
+
+def _earlier_paths(folder: Path) -> list[str]:
+    """The files of paths that an earlier result wrote, which would not match the new summary."""
+    try:
+        listed = list(map(str, _summary_in(folder).get("files", [])))
+    except (InputError, TypeError, ValueError):
+        return []
+    own = ("paths.*", "moments.npz", "meshes.pvd", "meshes/*.vtu", "bridge.gif")
+    return [name for name in listed if any(folder / name in folder.glob(kind) for kind in own)]
+
+
+def _summary_in(folder: Path) -> dict[str, Any]:
+    path = folder / "summary.json"
+    return dict(json.loads(read_bytes(path))) if path.exists() else {}
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """`values` stay on the disk until they are used."""
+
     file: Path
     times: np.ndarray
     values: np.ndarray
@@ -23,14 +166,17 @@ class Result:
     @classmethod
     def read(cls, path: Path) -> "Result":
         file = path / "paths.npz" if path.is_dir() else path
-        content, beside = read_bytes(file), file.with_name("summary.json")
+        Staging.finish_in(file.parent)
+        if not file.exists() and (path / "moments.npz").exists():
+            raise InputError(f"{path} holds summaries alone, and no paths")
         try:
-            arrays = arrays_in(content)
-            times, values = arrays["times"], arrays["values"]
+            found = arrays.mapped_from(file)
+            times, values = found["times"], found["values"]
             if values.ndim not in (4, 5) or times.shape != values.shape[1:2] or not values.size:
                 raise InputError(f"its values are {values.shape} and its times {times.shape}")
-            has_summary = file.name == "paths.npz" and beside.exists()
-            summary = dict(json.loads(read_bytes(beside))) if has_summary else {}
+            if {values.dtype.kind, times.dtype.kind} - set("fiu"):
+                raise InputError("it does not hold numbers")
+            summary = _summary_in(file.parent) if file.name == "paths.npz" else {}
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{file} is not a result of bridge or sample ({error})") from None
-        return cls(file, times, values, arrays.get("faces"), summary)
+        return cls(file, times, values, found.get("faces"), summary)

@@ -1,5 +1,6 @@
 """What a domain must supply for the processes and the operator to run on it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 
-from doobridge import arguments
+from doobridge import arguments, limits
 from doobridge.domains.transfer import Transfer
 from doobridge.errors import InputError
 
@@ -103,7 +104,9 @@ class Domain(ABC):
         sizes = tuple(grid) if np.ndim(grid) else (grid,) * self.axes
         if len(sizes) != self.axes:
             raise InputError(f"{name} must have {self.axes} size(s) on {self}, not {grid}")
-        return tuple(arguments.whole(name, size, self.least_points) for size in sizes)
+        shape = tuple(arguments.whole(name, size, self.least_points) for size in sizes)
+        arguments.whole(name, math.prod(shape), most=limits.POINTS)
+        return shape
 
     def state(self, name: str, value: Any) -> Float[np.ndarray, "*grid d"]:
         """Check that `value` is a state on this domain."""
@@ -132,4 +135,7 @@ class Domain(ABC):
             raise InputError(f"{name} must have shape ({grid}, d) on {self}, not {shape}{hint}")
         if d not in (None, shape[-1]):
             raise InputError(f"{name} has {shape[-1]} values at each point, but the start has {d}")
+        arguments.whole(
+            f"the values at a point of {name}", shape[-1], most=limits.VALUES_AT_A_POINT
+        )
         self.grid_shape(shape[:-1], f"the number of points in {name}")

@@ -15,7 +15,7 @@ from doobridge.outlines import farthest_first
 
 # Up to this many points, matrices between all of them are affordable. Beyond it the modes come
 # from a subset.
-_DENSE, _SUBSET, _MOST_POINTS = 4096, 1024, 1_000_000
+_DENSE, _SUBSET = 4096, 1024
 _KERNEL_WIDTH, _RIDGE = 0.7, 1e-3
 
 
@@ -34,8 +34,6 @@ class Points(Domain):
     has_every_grid = False
 
     def holding(self, start: np.ndarray) -> Self:
-        if len(start) > _MOST_POINTS:
-            raise InputError(f"Points() takes up to {_MOST_POINTS} points, not {len(start)}")
         return type(self)(tuple(map(tuple, start.tolist())))
 
     def check_shape(self, name: str, shape: Shape, d: int | None = None) -> None:

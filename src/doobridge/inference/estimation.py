@@ -22,6 +22,7 @@ _FIT_PATHS, _CORRECTION_PATHS = 2048, 8192
 # The Gaussian fit assumes at least this much noise, as a share of the moves. With less it would
 # rest on fine detail that is far from Gaussian. The correction takes the assumption out again.
 _LEAST_NOISE = 0.05
+_MOST_POINTS = 1024
 _SCAN = np.log([1 / 8, 1 / 3, 1, 3, 8])
 _PROFILE = np.linspace(-3.5, 3.5, 9)
 # A standard error, of a logarithm, beyond which the data do not determine a parameter.
@@ -88,10 +89,9 @@ def estimate(
     start, _, duration, steps = checked_problem(process, start, domain, duration, steps)
     targets = domain.holding(start).states("targets", targets, start.shape[-1])
     start = domain.holding(start).interpolate(start, targets.shape[1:-1])
-    if not 0 < arguments.finite("level", level) < 1:
-        raise InputError(f"level must lie between 0 and 1, not at {level}")
+    level = arguments.share("level", level)
     places = domain.holding(start).embedding(start.shape[:-1])
-    count = min(arguments.whole("points", points), len(places))
+    count = min(arguments.whole("points", points, most=_MOST_POINTS), len(places))
     is_line = domain.axes == 1 and domain.has_every_grid
     seen = np.arange(count) * len(start) // count if is_line else farthest_first(places, count)
     moves = (

@@ -7,9 +7,10 @@ import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from doobridge.bridge.examples import enough_steps
 from doobridge.domains import Circle, Domain, Grid
@@ -71,9 +72,9 @@ class Family:
             mean = moves.mean(axis=0) if process.has_drift else np.zeros(moves.shape[1])
             return mean, (moves - mean).T @ (moves - mean) / n
         grid = Grid.of(self.domain.holding(self.start), self.start.shape[:-1])
-        rate = process.covariance(jnp.zeros(()), jnp.zeros((*grid.shape, 1)), grid)
+        rate = _covariance(process, grid, self.seen)
         move, memory = process.end_law(self.seen_of(self.start), self.duration)
-        covariance = memory * np.asarray(rate, float)[np.ix_(self.seen, self.seen)]
+        covariance = memory * np.asarray(rate, float)
         return move.ravel(), np.kron(covariance, np.eye(self.start.shape[-1]))
 
     def seen_of(self, state: np.ndarray) -> np.ndarray:
@@ -154,3 +155,19 @@ class GaussianFit:
         # The second term is the rounding error of a covariance that was computed in float32.
         nugget = np.exp(2 * theta[-1]) + 1e-6 * np.trace(covariance)
         return mean, covariance + nugget * np.eye(len(mean))
+
+
+def _covariance(process: Pointwise, grid: Grid, seen: np.ndarray) -> np.ndarray:
+    """Of the noise at the points `seen`, with no matrix over the others."""
+    if process.length is None:
+        return process.amplitude**2 * np.eye(len(seen))
+
+    def noise(dw: Array) -> Array:
+        zero = jnp.zeros(())
+        return process.noise(zero, zero, grid, dw, zero).ravel()[seen]
+
+    # Not compiled: the length is static, and the search tries many.
+    with jax.default_matmul_precision("highest"):
+        rows = jax.jacrev(noise)(jnp.zeros(process.dw_shape(grid, 1)))
+    root = np.asarray(rows, float).reshape(len(seen), -1)
+    return root @ root.T

@@ -4,30 +4,33 @@ Both work on the path's noise, so every state is one that the process can reach.
 correct the linearised posterior, and are not needed where that is exact.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from jaxtyping import Float
 
 from doobridge.bridge import Bridge
+from doobridge.devices import workers
 from doobridge.domains import Domain
 from doobridge.errors import DivergenceError
 from doobridge.inference.observation import Linearised, Observation
 from doobridge.processes.randomness import Stream, generator
-from doobridge.processes.threads import workers
 from doobridge.progress import track
 
 _FITS, _MOVES, _TEMPERATURES = 10, 40, (20, 300)
-_ACCEPTANCE = 0.3
+_ACCEPTANCE, _VALUES_IN_GROUP = 0.3, 2**23
 # A misfit that the linear model predicts this well, in units of the noise, is linear.
 _LINEAR = 0.01
 
 
 def posterior_ends(
     bridge: Bridge, observation: Observation, n: int, seed: int, progress: bool
-) -> Float[np.ndarray, "n *grid d"]:
+) -> Iterator[Float[np.ndarray, "some *grid d"]]:
+    """`n` draws, in groups that are small beside memory and depend on no budget for it."""
     is_flow = bridge.process.smoothness_in_space() is not None
     linear = Linearised(bridge, observation, tolerant=is_flow or not observation.noise)
 
-    def run(index: int, size: int) -> np.ndarray:
+    def run(index: int) -> np.ndarray:
         chains = _Chains(linear, size, generator(seed, Stream.POSTERIOR, index))
         if not chains.is_linear():
             chains.fit()
@@ -35,13 +38,20 @@ def posterior_ends(
                 chains.move(1.0)
         return linear.ends(chains.leads, chains.rests)
 
-    sizes = linear.chunks(n)
-    with workers(2) as pool:
-        parts = list(track(pool.map(run, range(len(sizes)), sizes), "ends", len(sizes), progress))
-    states = linear.centre + np.concatenate(parts)[:n].reshape(n, *linear.centre.shape)
-    if not np.isfinite(states).all():
-        raise DivergenceError("no end state that the process can reach explains the observation")
-    return states if observation.noise else _through(observation, states, bridge.domain)
+    size, *others = linear.chunks(n)
+    chunks, together = range(1 + len(others)), max(_VALUES_IN_GROUP // (size * linear.gap.size), 2)
+    for first in chunks[::together]:
+        group = chunks[first : first + together]
+        with workers(2) as pool:
+            parts = list(track(pool.map(run, group), "ends", len(group), progress))
+        states = linear.centre + np.concatenate(parts).reshape(-1, *linear.centre.shape)
+        if not len(states := states[: max(n - first * size, 0)]):
+            return
+        if not np.isfinite(states).all():
+            raise DivergenceError(
+                "no end state that the process can reach explains the observation"
+            )
+        yield states if observation.noise else _through(observation, states, bridge.domain)
 
 
 def _through(observation: Observation, states: np.ndarray, domain: Domain) -> np.ndarray:

@@ -19,11 +19,12 @@ from doobridge.bridge import Bridge
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.sampling import states_of
 from doobridge.bridge.view import Moment, View
+from doobridge.devices import compiled, mapped
 from doobridge.errors import InputError
 from doobridge.numerics import ratio
 from doobridge.operator import Operator
 from doobridge.processes import Paths
-from doobridge.processes.paths import record
+from doobridge.processes.paths import record, room_for
 from doobridge.processes.randomness import Stream, generator, normal, path_keys
 
 MOST_VALUES = 512
@@ -62,7 +63,7 @@ class WeightedPaths(Paths):
             raise InputError(
                 f"the weights leave only {effective:.1f} effective paths: sample more of them"
             )
-        n = round(effective) if n is None else arguments.whole("n", n)
+        n = round(effective) if n is None else arguments.paths(n)
         random = generator(seed, Stream.RESAMPLING)
         marks = (np.arange(n) + random.random()) / n
         chosen = np.searchsorted(np.cumsum(self.weights)[:-1], marks)
@@ -91,15 +92,18 @@ def weighted_states(
     end, log_weights = frame.final_deviation(target), np.empty(n)
     learned = frame.view, bridge.moments, bridge.operator
 
-    def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> Array:
-        rows, log_weights[paths] = _weighted(frame.chain, *learned, end, key, paths, slots, kept)
-        return rows
+    def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> np.ndarray:
+        # A weight is whole only at the start, so that is recorded too, in a row of its own.
+        slots = np.where(slots == kept, kept + 1, slots)
+        slots[0] = first = min(slots[0], kept)
+        rows, logs = _weighted(frame.chain, *learned, end, key, paths, slots, kept + 1)
+        log_weights[paths] = np.asarray(logs)[:, first]
+        return np.asarray(rows)[:, :-1]
 
-    values = states_of(bridge, frame, run, n, wanted, False)
+    values = states_of(bridge, frame, run, room_for(n, (len(wanted), *target.shape)), wanted, False)
     values[:, wanted == bridge.steps] = target
-    return values, log_weights - np.log(frame.gauge(-1)).sum() - target.size * math.log(
-        math.tau
-    ) / 2
+    units = np.log(frame.gauge(-1)).sum() + target.size * math.log(math.tau) / 2
+    return values, log_weights - units
 
 
 def _root_and_inverse(covariance: Array) -> tuple[Array, Array]:
@@ -116,12 +120,12 @@ def _root_and_inverse(covariance: Array) -> tuple[Array, Array]:
     return factorise(covariance)
 
 
-@jax.jit
+@compiled
 def _covariances(chain: Chain, ends: Array) -> Array:
     return jax.vmap(chain.motion.covariance)(jnp.array([0, chain.steps - 1]), ends)
 
 
-@partial(jax.jit, static_argnames="kept")
+@partial(compiled, static="kept")
 def _weighted(
     chain: Chain,
     view: View,
@@ -133,7 +137,7 @@ def _weighted(
     slots: Array,
     kept: int,
 ) -> tuple[Array, Array]:
-    motion, keys = chain.motion, path_keys(key, paths)
+    motion = chain.motion
 
     def one(i: Array, z: Array, learned: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
         row, is_free = chain.at(i), i > 0
@@ -153,12 +157,14 @@ def _weighted(
         volume = jnp.log(jnp.where(is_free, jnp.diag(back), 1) / jnp.diag(forth))
         return before, jnp.sum(volume + (is_free * white**2 - needed**2) / 2)
 
-    def step(state: tuple[Array, Array], i: Array) -> tuple[Array, Array]:
+    def step(keys: PRNGKeyArray, state: tuple[Array, Array], i: Array) -> tuple[Array, Array]:
         z, log_weight = state
         learned = view.push(operator, moments.at(i[None]), z.reshape(len(z), -1, z.shape[-1]))
         z, change = jax.vmap(partial(one, i))(z, learned.reshape(z.shape), keys)
         return z, log_weight + change
 
-    first = jnp.broadcast_to(end, (len(paths), *end.shape)), jnp.zeros(len(paths), jnp.float32)
-    rows, log_weights = record(step, first, jnp.arange(chain.steps)[::-1], slots[::-1], kept)
-    return rows, log_weights[-1]
+    def share(paths: Array) -> tuple[Array, Array]:
+        first = jnp.broadcast_to(end, (len(paths), *end.shape)), jnp.zeros(len(paths), jnp.float32)
+        return record(partial(step, path_keys(key, paths)), first, slots, kept, backwards=True)
+
+    return mapped(share, paths)

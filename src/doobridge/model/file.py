@@ -1,27 +1,29 @@
-"""The model file: safetensors, with a JSON description and a checksum. It holds no code."""
+"""Bridges to the description and arrays of a model file, and back."""
 
 import dataclasses
-import hashlib
 import json
+import math
 from types import ModuleType
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
-from doobridge import __version__, domains, processes
+from doobridge import __version__, container, domains, processes
 from doobridge.bridge import Bridge, Settings
 from doobridge.bridge.coverage import Coverage
 from doobridge.bridge.linear import LinearLaw
 from doobridge.errors import InputError
-from doobridge.files import AnyPath, read_bytes, replacing
+from doobridge.files import AnyPath
 from doobridge.processes.kernel_flow import KernelFlow
-from doobridge.processes.probe import probe
+from doobridge.processes.probe import fingerprint
 from doobridge.processes.steered import Steered
+from doobridge.stored import FORMAT_VERSION, Stored
 
-FORMAT_VERSION = 2
+_Loaded = tuple[list[Bridge], domains.Shape, dict[str, Any]]
+
+# Room for rounding, and for float32 against float64.
+_SAME_PROCESS = 1e-3
 _PARTS = ("typical", "far")
 _TABLES = ("rate", "power", "observed_spread")
 _FLAGS = ("gauged", "damped")
@@ -42,47 +44,33 @@ def save(bridges: list[Bridge], grid: domains.Shape, notes: dict[str, Any], path
         "settings": dataclasses.asdict(typical.settings),
         "notes": notes,
     }
-    if description["domain"] is None:
-        raise InputError(f"only a model on a built-in domain can be saved, not on {typical.domain}")
     arrays = {"start": typical.start}
     if typical.starts is not None:
         arrays["starts"] = typical.starts
+    if description["domain"] is None:
+        arrays["coordinates"] = typical.domain.locate(typical.training_grid)
     if description["process"] is None:
         arrays["probe"] = _probe(typical)
     for part, bridge in zip(_PARTS, bridges, strict=False):
         arrays |= {f"{part}/{name}": array for name, array in _arrays_of(bridge).items()}
-    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     try:
-        text = json.dumps(description)
+        json.dumps(notes)
     except (TypeError, ValueError) as error:
         raise InputError(f"a model's notes must be data that JSON can hold: {error}") from None
-    content = safetensors.numpy.save(arrays, {"doobridge": text, "sha256": _digest(text, arrays)})
-    with replacing(path) as draft:
-        draft.write_bytes(content)
-
-
-def read(path: AnyPath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The verified description and arrays."""
-    content = read_bytes(path)
-    try:
-        arrays = safetensors.numpy.load(content)
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        text, digest = (header["__metadata__"][key] for key in ("doobridge", "sha256"))
-    except (safetensors.SafetensorError, KeyError, TypeError):
-        raise InputError(f"{path} is not a doobridge model, or it was cut short") from None
-    if digest != _digest(text, arrays):
-        raise InputError(f"{path} is damaged: its checksum does not match its content")
-    description = json.loads(text)
-    if description["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{path} needs doobridge {description['written_by']} or newer")
-    return description, arrays
+    container.write(path, description, arrays)
 
 
 def load(
-    path: AnyPath, process: processes.Process | None
-) -> tuple[list[Bridge], domains.Shape, dict[str, Any]]:
+    stored: Stored, process: processes.Process | None, domain: domains.Domain | None
+) -> _Loaded:
     """The bridges, the grid on which to check them, and the notes."""
-    description, arrays = read(path)
+    with stored.trusted():
+        return _loaded(stored.path, stored.description, stored.arrays, process, domain)
+
+
+def _loaded(
+    path: AnyPath, description: dict[str, Any], arrays: container.Arrays, process: Any, domain: Any
+) -> _Loaded:
     if description["process"] is not None:
         stored = _build(description["process"], processes)
         if process is not None and describe(process, processes) != description["process"]:
@@ -90,24 +78,36 @@ def load(
         process = stored
     elif not isinstance(process, processes.Process):
         raise InputError(f"{path} is a model of your own process: use db.load(path, process)")
+    if description["domain"] is not None:
+        domain = _build(description["domain"], domains)
+    elif not isinstance(domain, domains.Domain):
+        raise InputError(f"{path} is a model on your own domain: use db.load(path, domain=domain)")
+    domain, grid = domain.holding(arrays["start"]), tuple(description["training_grid"])
+    if "coordinates" in arrays and not np.allclose(arrays["coordinates"], domain.locate(grid)):
+        raise InputError(f"{path} was fitted on a domain with other coordinates")
     parts = [
         {name.removeprefix(f"{part}/"): a for name, a in arrays.items() if name.startswith(part)}
         for part in _PARTS
     ]
+    # Before version 3 no operator saw the geodesic, and far targets had no setting of their own.
+    settings = Settings(**{"geodesic": False} | description["settings"])
+    settings = settings.chosen_for(math.prod(grid), is_flow=False)
     blank = Bridge(
         process,
-        _build(description["domain"], domains).holding(arrays["start"]),
+        domain,
         arrays["start"],
         description["steps"],
-        tuple(description["training_grid"]),
-        Settings(**description["settings"]),
+        grid,
+        settings,
         description["seed"],
         _law(description["duration"], parts[0]),
         starts=arrays.get("starts"),
     )
     if "probe" in arrays:
-        for then, now in zip(arrays["probe"], _probe(blank), strict=True):
-            if not np.abs(now - then).max() <= 1e-2 * np.abs(then).max():
+        # Before version 3 there were only the first two rows.
+        for then, now in zip(arrays["probe"], _probe(blank), strict=False):
+            largest = np.abs(then[np.isfinite(then)]).max(initial=0)
+            if not np.allclose(now, then, rtol=0, atol=_SAME_PROCESS * largest, equal_nan=True):
                 raise InputError(f"{path} was fitted to a process with another drift or noise")
     bridges = [_restore(blank, part) for part in parts if part]
     return bridges, tuple(description["checking_grid"]), description.get("notes", {})
@@ -147,7 +147,9 @@ def _restore(blank: Bridge, arrays: dict[str, np.ndarray]) -> Bridge:
         return bridge
     view = bridge.on(bridge.training_grid).view
     shapes = view.new_operator(bridge.settings.width, np.random.default_rng(0))
-    operator = jax.tree.map_with_path(lambda place, _: jax.device_put(arrays[_name(place)]), shapes)
+    operator = jax.tree.map_with_path(
+        lambda place, blank: jax.device_put(arrays[_name(place)].reshape(blank.shape)), shapes
+    )
     return dataclasses.replace(bridge, operator=operator)
 
 
@@ -178,15 +180,10 @@ def _build(description: dict[str, Any], module: ModuleType) -> Any:
 def _probe(bridge: Bridge) -> np.ndarray:
     start = bridge.domain.interpolate(bridge.start, bridge.training_grid)
     grid = domains.Grid.of(bridge.domain, bridge.training_grid)
-    return probe(bridge.process, start, grid, bridge.law.duration)
+    return fingerprint(
+        bridge.process, start, grid, bridge.law.duration, bridge.law.spread.max(axis=0)
+    )
 
 
 def _name(place: Any) -> str:
     return "operator/" + jax.tree_util.keystr(place, simple=True, separator="/")
-
-
-def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(text.encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
-    return digest.hexdigest()

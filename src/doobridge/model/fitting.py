@@ -8,14 +8,16 @@ import numpy as np
 
 from doobridge import arguments
 from doobridge.bridge import Settings
-from doobridge.bridge.learning import learn, learn_far
+from doobridge.bridge.learning import learn, untrained
 from doobridge.bridge.population import most_central
 from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
+from doobridge.files import make_folder
 from doobridge.model import file
 from doobridge.model.model import Model
 from doobridge.processes import Process
 from doobridge.processes.simulation import checked_problem
+from doobridge.stored import Stored
 
 
 def fit(
@@ -30,6 +32,7 @@ def fit(
     target: Any = None,
     seed: int = 0,
     progress: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Model:
     """Learn the bridges of `process` from `start`, a `(*grid, d)` array on `domain`.
@@ -37,6 +40,8 @@ def fit(
     `points` is the training grid; by default, the coarsest that resolves the noise. If `target`
     lies beyond the process's typical ends, the model is also trained where that bridge goes.
     In place of `start`, `starts` is an `(n, *grid, d)` population for the one model to serve.
+    `checkpoint` is a folder in which training keeps its state every few seconds: the same call
+    goes on from there, to the same model.
     The other keywords are the fields of `Settings`, such as `width` and `iterations`.
     """
     if (start is None) == (starts is None):
@@ -56,13 +61,18 @@ def fit(
     if target is not None:
         target = arguments.finite_array("target", target)
         domain.check_shape("target", target.shape, start.shape[-1])
-    typical = learn(process, start, starts, domain, duration, steps, grid, chosen, seed, progress)
-    if target is None:
-        return Model([typical], start.shape[:-1])
-    far = [] if typical.covers(target[None])[0] else [learn_far(typical, target, progress)]
-    return Model([typical, *far], target.shape[:-1])
+    folder = None if checkpoint is None else make_folder(checkpoint)
+    blank = untrained(process, start, starts, domain, duration, steps, grid, chosen, seed)
+    bridges = learn(blank, target, progress, folder)
+    return Model(bridges, (start if target is None else target).shape[:-1])
 
 
-def load(path: str | os.PathLike[str], process: Process | None = None) -> Model:
-    """Open a saved model. A file holds no code, so a model of an `SDE` takes its process again."""
-    return Model(*file.load(path, process))
+def load(
+    path: str | os.PathLike[str], process: Process | None = None, domain: Domain | None = None
+) -> Model:
+    """Open a saved model. A file holds no code, so it takes your own process or domain again."""
+    return restore(Stored.read(path), process, domain)
+
+
+def restore(stored: Stored, process: Process | None, domain: Domain | None = None) -> Model:
+    return Model(*file.load(stored, process, domain))

@@ -1,8 +1,8 @@
 """The model that users hold."""
 
-import dataclasses
 import math
 import os
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -13,8 +13,8 @@ from jaxtyping import Array
 from doobridge import arguments
 from doobridge.bridge import Bridge, Settings
 from doobridge.bridge.drift import drift
-from doobridge.bridge.routing import Router, bridge_from, routed_states
-from doobridge.bridge.untangling import untangle
+from doobridge.bridge.itinerary import Itinerary, joined
+from doobridge.bridge.routing import Router, bridge_from
 from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
 from doobridge.inference.calibration import Calibration, Sampler, calibrate
@@ -25,7 +25,7 @@ from doobridge.inference.weights import MOST_VALUES, WeightedPaths, has_density,
 from doobridge.model import file
 from doobridge.model.pairing import pairs_of
 from doobridge.processes import Paths, Process
-from doobridge.processes.paths import steps_at
+from doobridge.processes.paths import room_for, steps_at
 from doobridge.processes.randomness import Stream, generator, random_key
 
 _CHECKED_POINTS = 400_000
@@ -78,6 +78,11 @@ class Model:
         return self._bridge.settings
 
     @property
+    def seed(self) -> int:
+        """That of training."""
+        return self._bridge.seed
+
+    @property
     def far_target(self) -> np.ndarray | None:
         """The target given to `fit`, if it lay so far out that it needed training of its own."""
         target = self._router.fitted[-1].target
@@ -101,15 +106,32 @@ class Model:
         true, each path ends at a draw from the posterior of the end state. For a target beyond
         what the model has learned, this first trains for it and leaves the model as it was.
         """
-        observation, n = self._observe(target, noise, observed), arguments.whole("n", n)
-        wanted = steps_at(times, self.duration, self.steps)
-        arguments.fits_in_memory(n, len(wanted) * observation.values.nbytes)
-        router = self._router_from(start)
-        if observation.is_exact:
-            targets = np.broadcast_to(observation.values, (n, *observation.values.shape))
-            return self._sample(targets, router.bridges_to(targets[:1]) * n, wanted, seed, progress)
-        ends = posterior_ends(router.fitted[0], observation, n, seed, progress)
-        return self._sample(ends, router.bridges_to(ends), wanted, seed, progress)
+        n, wanted = arguments.paths(n), self._steps_at(times)
+        observation = self._observe(target, noise, observed)
+        room_for(n, (len(wanted), *observation.values.shape))  # refuse before any training
+        itineraries = self._itineraries(observation, n, seed, start, progress)
+        return joined((each.sample(wanted, seed, progress) for each in itineraries), n)
+
+    def stream(
+        self,
+        target: Any,
+        n: int = 1,
+        seed: int = 0,
+        times: Any = None,
+        *,
+        memory: float = 0.5,
+        start: Any = None,
+        noise: float = 0.0,
+        observed: Any = None,
+        progress: bool = False,
+    ) -> Iterator[Paths]:
+        """The paths of `sample`, in consecutive blocks that are made within `memory` gigabytes.
+
+        The budget changes no path beyond rounding. A block has at least one path.
+        """
+        n, observation = arguments.paths(n), self._observe(target, noise, observed)
+        itineraries = self._itineraries(observation, n, seed, start, progress)
+        return _streamed(itineraries, self._steps_at(times), seed, memory, progress)
 
     def sample_each(
         self,
@@ -122,9 +144,8 @@ class Model:
     ) -> Paths:
         """One bridge to each of `targets`, an `(n, *grid, d)` array."""
         targets = self.domain.states("targets", targets, self._bridge.start.shape[-1])
-        wanted = steps_at(times, self.duration, self.steps)
-        bridges = self._router_from(start).bridges_to(targets)
-        return self._sample(targets, bridges, wanted, seed, progress)
+        wanted, bridges = self._steps_at(times), self._router_from(start).bridges_to(targets)
+        return Itinerary.to_each(bridges, targets).sample(wanted, seed, progress)
 
     def sample_pairs(
         self,
@@ -142,18 +163,25 @@ class Model:
         `pairs` is "independent", to draw a start and a target for each of `n` paths; "given", for
         the first with the first and so on; or rows of two indices.
         """
-        d = self._bridge.start.shape[-1]
-        starts = self.domain.states("starts", starts, d)
-        targets = self.domain.states("targets", targets, d)
-        pairs = pairs_of(pairs, len(starts), len(targets), n, seed)
-        wanted = steps_at(times, self.duration, self.steps)
-        arguments.fits_in_memory(len(pairs), len(wanted) * targets[0].nbytes)
-        bridges, ends = np.empty(len(pairs), object), targets[pairs[:, 1]]
-        for index in np.unique(pairs[:, 0]):
-            own = pairs[:, 0] == index
-            bridges[own] = self._router_from(starts[index]).bridges_to(ends[own])
-        paths = self._sample(ends, list(bridges), wanted, seed, progress)
-        return dataclasses.replace(paths, pairs=pairs)
+        wanted = self._steps_at(times)
+        return self._paired(starts, targets, pairs, n, seed).sample(wanted, seed, progress)
+
+    def stream_pairs(
+        self,
+        starts: Any,
+        targets: Any,
+        *,
+        pairs: Any,
+        n: int | None = None,
+        seed: int = 0,
+        times: Any = None,
+        memory: float = 0.5,
+        progress: bool = False,
+    ) -> Iterator[Paths]:
+        """The paths of `sample_pairs`, in blocks as from `stream`."""
+        wanted = self._steps_at(times)
+        itinerary = self._paired(starts, targets, pairs, n, seed)
+        return _streamed([itinerary], wanted, seed, memory, progress)
 
     def sample_weighted(
         self, target: Any, n: int = 1000, seed: int = 0, times: Any = None, *, start: Any = None
@@ -162,8 +190,8 @@ class Model:
 
         They need noise that moves every value in its own way, as on a few points or a vector.
         """
-        target, n = self._observe(target).values, arguments.whole("n", n)
-        wanted = steps_at(times, self.duration, self.steps)
+        target, n = self._observe(target).values, arguments.paths(n)
+        wanted = self._steps_at(times)
         router = self._router_from(start)
         if not has_density(router.fitted[0], target):
             raise InputError(
@@ -173,7 +201,7 @@ class Model:
         key = random_key(seed, Stream.BRIDGES, 0)
         (bridge,) = router.bridges_to(target[None])
         values, log_weights = weighted_states(bridge, target, n, wanted, key)
-        return WeightedPaths(self._times(wanted), values, log_weights=log_weights)
+        return WeightedPaths(wanted * self.duration / self.steps, values, log_weights=log_weights)
 
     def log_likelihood(
         self,
@@ -191,7 +219,7 @@ class Model:
         Gaussian noise: `noise`, or else the least that can be computed with. The result says which.
         """
         observation = self._observe(target, noise, observed)
-        n = None if n is None else arguments.whole("n", n, least=2)
+        n = None if n is None else arguments.paths(n, least=2)
         router = self._router_from(start)
         if observation.is_exact and has_density(router.fitted[0], observation.values):
             (bridge,) = router.bridges_to(observation.values[None])
@@ -218,8 +246,8 @@ class Model:
         grid = self._grid if points is None else self.domain.grid_shape(points, "points")
         self._check_shape("the grid to check", (*grid, self._bridge.start.shape[-1]))
         default = int(np.clip(_CHECKED_POINTS // math.prod(grid), 500, 4000))
-        n = default if n is None else arguments.whole("n", n, least=20)
-        step = self.steps // 2 if time is None else steps_at(time, self.duration, self.steps)[0]
+        n = default if n is None else arguments.paths(n, least=20)
+        step = self.steps // 2 if time is None else self._steps_at(time)[0]
         if start is None and self._bridge.starts is not None:
             start = generator(seed, Stream.CHECK).choice(self._bridge.starts)
         bridge = self._router_from(start).fitted[0]
@@ -279,23 +307,38 @@ class Model:
             self._latest = Router([bridge_from(self._bridge, start)])
         return self._latest
 
-    def _times(self, steps: np.ndarray) -> np.ndarray:
-        return np.linspace(0, self.duration, self.steps + 1)[steps]
+    def _steps_at(self, times: Any) -> np.ndarray:
+        return steps_at(times, self.duration, self.steps)
 
-    def _sample(
-        self,
-        targets: np.ndarray,
-        bridges: list[Bridge],
-        wanted: np.ndarray,
-        seed: int,
-        progress: bool,
-    ) -> Paths:
-        values = routed_states(bridges, targets, wanted, seed, progress)
-        return Paths(self._times(wanted), values, untangle(bridges, targets, values))
+    def _itineraries(
+        self, observation: Observation, n: int, seed: int, start: Any, progress: bool
+    ) -> Iterable[Itinerary]:
+        router, target = self._router_from(start), observation.values[None]
+        if observation.is_exact:
+            return [Itinerary(router.bridges_to(target), target, np.broadcast_to(0, n))]
+        return router.itineraries(posterior_ends(router.fitted[0], observation, n, seed, progress))
+
+    def _paired(self, starts: Any, targets: Any, pairs: Any, n: int | None, seed: int) -> Itinerary:
+        d = self._bridge.start.shape[-1]
+        starts = self.domain.states("starts", starts, d)
+        targets = self.domain.states("targets", targets, d)
+        pairs = pairs_of(pairs, len(starts), len(targets), n, seed)
+        distinct, routes = np.unique(pairs, axis=0, return_inverse=True)
+        bridges, ends = [], targets[distinct[:, 1]]
+        for index in np.unique(distinct[:, 0]):
+            bridges += self._router_from(starts[index]).bridges_to(ends[distinct[:, 0] == index])
+        return Itinerary(bridges, ends, routes.ravel(), pairs=pairs)
+
+
+def _streamed(
+    itineraries: Iterable[Itinerary], wanted: np.ndarray, seed: int, memory: float, progress: bool
+) -> Iterator[Paths]:
+    budget = 1e9 * arguments.positive("memory", memory)
+    return (paths for each in itineraries for paths in each.stream(wanted, seed, budget, progress))
 
 
 def _traced_interpolation(domain: Domain, state: Any, grid: Shape) -> Array:
     if (old := state.shape[:-1]) == grid:
         return state
     matrix = domain.interpolate(np.eye(math.prod(old)).reshape(*old, -1), grid)
-    return jnp.tensordot(matrix, state.reshape(math.prod(old), -1), 1)
+    return jnp.tensordot(matrix, state.reshape(math.prod(old), -1), 1, precision="highest")

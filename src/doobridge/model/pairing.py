@@ -14,7 +14,7 @@ def pairs_of(
     pairs: Any, starts: int, targets: int, n: int | None, seed: int
 ) -> Int[np.ndarray, "n 2"]:
     """The start and the target of each path. Given pairs take turns, and each has at least one."""
-    n = None if n is None else arguments.whole("n", n)
+    n = None if n is None else arguments.paths(n)
     if isinstance(pairs, str) and pairs == "independent":
         return generator(seed, Stream.PAIRS).integers([starts, targets], size=(n or targets, 2))
     if isinstance(pairs, str) and pairs == "given":

@@ -4,6 +4,8 @@ Activations are `(points, channels, samples)`. With the samples last, each trans
 matrix product with no transpose. Nothing here sums over the samples.
 """
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -18,6 +20,11 @@ Field = Float[Array, "points channels samples"]
 def _normal(random: np.random.Generator, shape: tuple[int, ...], gain: float) -> Array:
     weights = random.normal(0, gain / np.sqrt(shape[-1]), shape)
     return jax.device_put(weights.astype(np.float32))
+
+
+def over_points(matrix: Any, values: Field) -> Field:
+    """As a product of two matrices, the only kind whose gradient XLA takes with no transpose."""
+    return (matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
 
 
 class Pointwise(eqx.Module):
@@ -49,16 +56,18 @@ class FourierLayer(eqx.Module):
     def __call__(self, values: Field, time: Float[Array, "time samples"], way: Passage) -> Field:
         real, imaginary = self.spectral
         mixing = jnp.block([[real, -imaginary], [imaginary, real]])
-        coefficients = jnp.tensordot(way.analysis, values, 1)
+        coefficients = over_points(way.analysis.reshape(-1, len(values)), values)
         mixed = mixing @ coefficients.reshape(len(mixing), -1, values.shape[-1])
-        spectral = jnp.tensordot(way.synthesis, mixed.reshape(coefficients.shape), 2)
+        spectral = over_points(
+            way.synthesis.reshape(-1, len(coefficients)), mixed.reshape(coefficients.shape)
+        )
 
         if way.resampling is None:
             pointwise = self.pointwise(values)
         elif len(way.resampling) < len(values):
-            pointwise = self.pointwise(jnp.tensordot(way.resampling, values, 1))
+            pointwise = self.pointwise(over_points(way.resampling, values))
         else:
-            pointwise = jnp.tensordot(way.resampling, self.pointwise(values), 1)
+            pointwise = over_points(way.resampling, self.pointwise(values))
 
         spectral_gain, pointwise_gain, bias = jnp.split(self.modulation(time)[None], 3, axis=1)
         return jax.nn.silu((1 + spectral_gain) * spectral + (1 + pointwise_gain) * pointwise + bias)

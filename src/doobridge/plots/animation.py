@@ -6,7 +6,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from doobridge.numerics import spaced
-from doobridge.plots.canvas import SPREAD, Canvas, Parts, Sampled, given_or_new
+from doobridge.plots.canvas import SPREAD, Canvas, Parts, given_or_new
+from doobridge.summaries import Sampled
 
 _FRAMES, _PATHS, _PAUSE = 51, 6, 6
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from matplotlib import colormaps
@@ -19,6 +19,7 @@ from doobridge import arguments
 from doobridge.errors import InputError
 from doobridge.shapes import Kind, kind_of
 from doobridge.shapes.names import printable
+from doobridge.summaries import Sampled
 
 # Viridis, magma and Okabe and Ito's colours stay distinct for colour-blind readers.
 # Their palest ends are cut off, as those would vanish on white.
@@ -27,17 +28,9 @@ SPREAD_COLOURS = ListedColormap(colormaps["magma"](np.linspace(0.92, 0.2, 256)))
 START, TARGET, SPREAD = "#440154", "#d55e00", "#2a788e"
 GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000")
 
+_DOTS = ("landmarks", "vertices")
+
 Parts = Mapping[str, slice]
-
-
-class Sampled(Protocol):
-    """`Paths`, without the JAX that its module loads."""
-
-    @property
-    def times(self) -> np.ndarray: ...
-
-    @property
-    def values(self) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -69,7 +62,7 @@ class Canvas:
         every = np.arange(points)
         parts = {"outline" if self.kind is Kind.CLOSED else "curve": slice(None)}
         if self.kind is Kind.LANDMARKS:
-            parts = {name: rows for name, rows in self.parts.items() if name != "landmarks"}
+            parts = {name: rows for name, rows in self.parts.items() if name not in _DOTS}
         lines = [
             np.append(every[rows], every[rows][:1])
             if name.startswith("outline") and self.plane is not None
@@ -107,7 +100,7 @@ class Canvas:
         axes.autoscale_view()
         axes.spines[["top", "right"]].set_visible(False)
         if self.plane is None:
-            axes.set(xlabel="position along the domain", ylabel="value")
+            axes.set(xlabel="share of the domain", ylabel="value")
             return axes
         axes.set_aspect("equal", adjustable="datalim")
         names = ("x", "y") if len(self.plane) == 2 else ("principal axis 1", "principal axis 2")
@@ -116,12 +109,12 @@ class Canvas:
         return axes
 
 
-def given_or_new(ax: Axes | None, size: tuple[float, float] = (6.4, 5.2), **kind: Any) -> Any:
+def given_or_new(ax: Axes | None, size: tuple[float, float] = (6.4, 5.2)) -> Any:
     if ax is not None:
         return ax
     from matplotlib import pyplot
 
-    return pyplot.figure(figsize=size, layout="constrained").add_subplot(**kind)
+    return pyplot.figure(figsize=size, layout="constrained").add_subplot()
 
 
 def legend(

@@ -15,7 +15,6 @@ from doobridge.plots.canvas import (
     START,
     TARGET,
     Canvas,
-    Sampled,
     given_or_new,
     legend_below,
 )
@@ -23,6 +22,7 @@ from doobridge.shapes import Kind
 from doobridge.shapes.alignment import Alignment
 from doobridge.shapes.averaging import morphospace_scores
 from doobridge.shapes.names import suggestion
+from doobridge.summaries import Sampled
 
 _PATHS, _TIMES, _MARKERS = 12, 51, "o^sDvP."
 _OTHERS = "all others"

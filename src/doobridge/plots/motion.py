@@ -13,13 +13,13 @@ from doobridge.plots.canvas import (
     TIME_COLOURS,
     Canvas,
     Parts,
-    Sampled,
     given_or_new,
     legend_below,
     one_path,
     step_at,
 )
 from doobridge.shapes.warping import thin_plate
+from doobridge.summaries import Sampled
 
 _FAINT_PATHS, _WARP_POINTS, _GRID_LINES = 12, 200, 21
 

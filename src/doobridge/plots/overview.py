@@ -13,10 +13,10 @@ from doobridge.plots.canvas import (
     TIME_COLOURS,
     Canvas,
     Parts,
-    Sampled,
     legend,
 )
 from doobridge.plots.surfaces import fields, solids
+from doobridge.summaries import Sampled
 
 _OUTLINES_IN_TIME, _MOST_PATHS = 11, 64
 

@@ -17,11 +17,11 @@ from doobridge.plots.canvas import (
     SPREAD_COLOURS,
     Canvas,
     Parts,
-    Sampled,
     given_or_new,
     legend_below,
     step_at,
 )
+from doobridge.summaries import Sampled
 
 _BAND = "#b9d5dd"
 
@@ -40,8 +40,7 @@ def band(
 
     The band holds a share `level` of the paths across a curve, and in an ellipse round a landmark.
     """
-    if not 0 < arguments.finite("level", level) < 1:
-        raise InputError(f"level must lie between 0 and 1, not at {level}")
+    level = arguments.share("level", level)
     canvas, step, states = _at(paths, time, kind, parts)
     axes, flat = given_or_new(ax), canvas.flat(states)
     mean, (lines, dots) = flat.mean(axis=0), canvas.strokes(flat.shape[1])

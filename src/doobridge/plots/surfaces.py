@@ -9,7 +9,8 @@ from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 
 from doobridge.numerics import spaced
-from doobridge.plots.canvas import SPREAD, SPREAD_COLOURS, START, TARGET, Sampled, literal
+from doobridge.plots.canvas import SPREAD, SPREAD_COLOURS, START, TARGET, literal
+from doobridge.summaries import Sampled
 
 _FRAMES = 5
 

@@ -18,8 +18,8 @@ class AdditiveNoise(Process):
     length: float | None = eqx.field(static=True)
 
     def __init__(self, amplitude: float, length: float | None = None) -> None:
-        self.amplitude = arguments.positive("amplitude", amplitude)
-        self.length = None if length is None else arguments.positive("length", length)
+        self.amplitude = arguments.size("amplitude", amplitude)
+        self.length = None if length is None else arguments.size("length", length)
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         if self.length is None:

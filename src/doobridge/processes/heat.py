@@ -22,7 +22,7 @@ class Diffusing(AdditiveNoise):
         if length is None:
             raise InputError("length is required: with independent noise each grid has its own law")
         super().__init__(amplitude, length)
-        self.diffusivity = arguments.positive("diffusivity", diffusivity)
+        self.diffusivity = arguments.size("diffusivity", diffusivity)
 
     def damping(self, grid: Grid) -> Damping:
         domain = grid.domain.insulated()

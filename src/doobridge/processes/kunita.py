@@ -29,18 +29,16 @@ class KunitaFlow(Process):
     has_drift = False
 
     def __init__(self, amplitude: float, length: float, *, waves: int = 16) -> None:
-        self.amplitude = arguments.positive("amplitude", amplitude)
-        self.length = arguments.positive("length", length)
-        self.waves = arguments.whole("waves", waves)
+        self.amplitude = arguments.size("amplitude", amplitude)
+        self.length = arguments.size("length", length)
+        self.waves = arguments.whole("waves", waves, most=4096)
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
-        d = x.shape[-1]
-        position = x.reshape(-1, d, 1) / (2 * math.pi * self.length)
-        # Sums over the few axes are spelled out: XLA fuses them, where a thin matmul is slow.
-        turns = sum(position[:, axis] * basis[None, axis] for axis in range(d))
+        # With the points last, so that the polynomials run along them in vector units.
+        turns = basis.T @ (x.reshape(-1, x.shape[-1]) / (2 * math.pi * self.length)).T
         sine, cosine = _sine_and_cosine((turns - jnp.round(turns)).astype(jnp.float32))
-        velocity = [(sine * a[None] + cosine * b[None]).sum(axis=1) for a, b in dw]
-        return self.amplitude / math.sqrt(self.waves) * jnp.stack(velocity, -1).reshape(x.shape)
+        velocity = dw[:, 0] @ sine + dw[:, 1] @ cosine
+        return self.amplitude / math.sqrt(self.waves) * velocity.T.reshape(x.shape)
 
     def dw_shape(self, grid: Grid, d: int) -> Shape:
         return (d, 2, self.waves)

@@ -1,6 +1,7 @@
 """Sampled paths, and the loop that fills them in a few at a time."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -8,15 +9,17 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from doobridge import arguments
+from doobridge import arguments, limits
+from doobridge.devices import is_accelerated, workers
 from doobridge.errors import DivergenceError, InputError
-from doobridge.processes.threads import workers
 from doobridge.progress import track
 
-# Grid points stepped together: enough to fill the vector units, few enough to stay in cache.
-_POINTS_IN_CHUNK = 8192
+# The grid points and the paths that one device steps together: enough to fill its vector units,
+# and on a CPU few enough to stay in cache.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = (2**14, 512), (2**20, 2**16)
+_VALUES_IN_CHUNK, _MOST_THREADS = 2**26, 8
 
 Tree = TypeVar("Tree")
 
@@ -27,12 +30,14 @@ class Paths:
 
     `untangled` counts the outlines that were smoothed where fine detail crossed itself.
     `pairs` has, for paths between two sets, the position of each one's start and target in them.
+    `crossing` says, for outlines under a flow, which paths still cross themselves at some time.
     """
 
     times: Float[np.ndarray, " times"]
     values: Float[np.ndarray, "n times *grid d"]
     untangled: int = 0
     pairs: Int[np.ndarray, "n 2"] | None = None
+    crossing: Bool[np.ndarray, " n"] | None = None
 
 
 def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times"]:
@@ -56,23 +61,29 @@ def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times
 
 
 def record(
-    step: Callable[[Tree, Array], Tree], first: Tree, order: Array, slots: Array, kept: int
+    step: Callable[[Tree, Array], Tree],
+    first: Tree,
+    slots: Array,
+    kept: int,
+    backwards: bool = False,
 ) -> Tree:
-    """Apply `step(state, i)` for each `i` of `order`; visit `j` is kept in row `slots[j]`."""
+    """Apply `step(state, i)` over the steps `i`, as far as any state is wanted.
 
-    def store(rows: Tree, slot: Array | int, state: Tree) -> Tree:
-        return jax.tree.map(lambda rows, part: rows.at[slot].set(part), rows, state)
+    Returns `(paths, kept + 1, ...)`, with the state at time `j` in row `slots[j]`.
+    """
+    steps, slots = len(slots) - 1, slots[::-1] if backwards else slots
 
-    def advance(carry: tuple[Tree, Tree], visit: tuple[Array, Array]) -> tuple[Any, None]:
-        state, rows = carry
-        state = step(state, visit[0])
-        return (state, store(rows, visit[1], state)), None
+    def store(rows: Tree, slot: Array, state: Tree) -> Tree:
+        return jax.tree.map(lambda rows, part: rows.at[:, slot].set(part), rows, state)
 
-    # A spare row takes the states that nobody asked for, and in the end the last one.
-    rows = jax.tree.map(lambda part: jnp.zeros((kept + 1, *part.shape), part.dtype), first)
-    rows = store(rows, slots[0], first)
-    (last, rows), _ = jax.lax.scan(advance, (first, rows), (order, slots[1:]))
-    return store(rows, kept, last)
+    def advance(visit: Array, carry: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
+        state = step(carry[0], steps - 1 - visit if backwards else visit)
+        return state, store(carry[1], slots[visit + 1], state)
+
+    # The spare row takes the states that nobody asked for.
+    rows = jax.tree.map(lambda x: jnp.zeros((len(x), kept + 1, *x.shape[1:]), x.dtype), first)
+    visits = jnp.max(jnp.arange(steps + 1) * (slots < kept))
+    return jax.lax.fori_loop(0, visits, advance, (first, store(rows, slots[0], first)))[1]
 
 
 def slots_of(kept: np.ndarray, steps: int) -> np.ndarray:
@@ -82,20 +93,26 @@ def slots_of(kept: np.ndarray, steps: int) -> np.ndarray:
     return slots
 
 
+def room_for(n: int, shape: tuple[int, ...]) -> np.ndarray:
+    """An empty array for `n` paths of that shape."""
+    advice = "ask for fewer paths or times, or take them in blocks from `model.stream`"
+    limits.fit_in_memory(8 * n * math.prod(shape), f"{n} paths", advice)
+    return np.empty((n, *shape))
+
+
 def collect(
     run: Callable[[np.ndarray], Any],
-    n: int,
+    values: Float[np.ndarray, "n times *grid d"],
     reference: Float[np.ndarray, "times *grid d"],
     rows: Int[np.ndarray, " times"],
     *,
     advice: str,
     progress: bool = False,
 ) -> Float[np.ndarray, "n times *grid d"]:
-    """`reference` plus the deviations that `run` records for each chunk of path numbers."""
-    points = math.prod(reference.shape[1:-1])
-    size = min(max(_POINTS_IN_CHUNK // points, 1), 512, 2 ** math.ceil(math.log2(n)))
-    arguments.fits_in_memory(n, reference.nbytes)
-    values = np.empty((n, *reference.shape))
+    """Fill `values` with `reference` plus the deviations that `run` records for chunks of paths."""
+    n, size = len(values), _chunk_size(values.shape)
+    # A slice, where the times come in order, takes no copy.
+    order: Any = slice(len(rows)) if np.array_equal(rows, np.arange(len(rows))) else rows
 
     def fill(first: int) -> None:
         # The last chunk repeats a path, so that one compiled size serves them all.
@@ -103,10 +120,19 @@ def collect(
         if not np.isfinite(deviations).all():
             raise DivergenceError(f"the paths left the range of finite numbers. {advice}")
         chunk = values[first : first + size]
-        np.add(deviations[rows, : len(chunk)].swapaxes(0, 1), reference, out=chunk)
+        np.add(deviations[: len(chunk), order], reference, out=chunk)
 
     firsts = range(0, n, size)
-    with workers(2) as pool:
+    with workers(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         for _ in track(pool.map(fill, firsts), "sampling", len(firsts), progress):
             pass
     return values
+
+
+def _chunk_size(shape: tuple[int, ...]) -> int:
+    """A power of two, so that few sizes are ever compiled."""
+    n, times, *grid, d = shape
+    points, most = _ACCELERATOR_CHUNK if is_accelerated() else _CPU_CHUNK
+    size = min(points / math.prod(grid), most, _VALUES_IN_CHUNK / (times * math.prod(grid) * d))
+    size = 2 ** round(math.log2(max(size * jax.device_count(), 1)))
+    return min(size, 2 ** math.ceil(math.log2(n)))

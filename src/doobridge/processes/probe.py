@@ -2,11 +2,11 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from doobridge.devices import compiled
 from doobridge.domains import Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
@@ -20,6 +20,18 @@ def probe(
 ) -> Float[np.ndarray, "2 *grid d"]:
     """The drift, and the noise for one fixed `dw`, at the start and an inner time."""
     return np.asarray(_evaluate(*process.recentred(start), grid, 0.37 * duration), float)[:2]
+
+
+def fingerprint(
+    process: Process, start: np.ndarray, grid: Grid, duration: float, spread: np.ndarray
+) -> Float[np.ndarray, "rows *grid d"]:
+    """`probe`, then the same at other times and states: many processes agree at the start."""
+    rows = [probe(process, start, grid, duration)]
+    for k, share in enumerate((0.05, 0.3, 0.6, 0.95), 1):
+        wave = np.cos(k + 0.7 * k * np.arange(start.size)).reshape(start.shape)
+        state, t = start + 0.5 * k * spread * wave, share * duration
+        rows.append(np.asarray(_evaluate(*process.recentred(state), grid, t), float)[:2])
+    return np.concatenate(rows)
 
 
 def is_linear(
@@ -69,7 +81,7 @@ def check_process(process: Process, start: np.ndarray, grid: Grid, duration: flo
         )
 
 
-@jax.jit
+@compiled
 def _evaluate(process: Process, x: Array, grid: Grid, t: Array) -> Array:
     def pattern(shape: tuple[int, ...], phase: float) -> Array:
         # Not random numbers, so that a saved probe outlives any change of generator.

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from doobridge import arguments
+from doobridge import arguments, limits
+from doobridge.devices import compiled, mapped
 from doobridge.domains import Domain, Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
-from doobridge.processes.paths import Paths, collect, record, slots_of, steps_at
+from doobridge.processes.paths import Paths, collect, record, room_for, slots_of, steps_at
 from doobridge.processes.probe import check_process
 from doobridge.processes.randomness import Stream, path_keys, random_key
 
@@ -30,7 +31,7 @@ def simulate(
 ) -> Paths:
     """`n` paths of `process` from `start`, a `(*grid, d)` array; `times` keeps only those."""
     start, domain, duration, steps = checked_problem(process, start, domain, duration, steps)
-    n = arguments.whole("n", n)
+    n = arguments.paths(n)
     wanted = steps_at(times, duration, steps)
     kept, rows = np.unique(wanted, return_inverse=True)
     grid = Grid.of(domain, start.shape[:-1])
@@ -43,7 +44,7 @@ def simulate(
 
     reference = np.broadcast_to(start, (len(wanted), *start.shape))
     advice = "Raise `steps`, or check that the drift and noise are defined wherever the paths go."
-    values = collect(run, n, reference, rows, advice=advice)
+    values = collect(run, room_for(n, reference.shape), reference, rows, advice=advice)
     return Paths(np.linspace(0, duration, steps + 1)[wanted], values)
 
 
@@ -54,13 +55,13 @@ def checked_problem(
         raise InputError(f"process must be one such as db.Brownian(0.1), not {process!r}")
     if not isinstance(domain, Domain):
         raise InputError(f"domain must be one such as db.Circle(), not {domain!r}")
-    start, duration = domain.state("start", start), arguments.positive("duration", duration)
-    domain, steps = domain.holding(start), arguments.whole("steps", steps)
+    start, duration = domain.state("start", start), arguments.size("duration", duration)
+    domain, steps = domain.holding(start), arguments.whole("steps", steps, most=limits.STEPS)
     check_process(process, start, Grid.of(domain, start.shape[:-1]), duration)
     return start, domain, duration, steps
 
 
-@partial(jax.jit, static_argnames="kept")
+@partial(compiled, static="kept")
 def _euler(
     process: Process,
     start: Array,
@@ -80,11 +81,8 @@ def _euler(
         after = damping.step(dt, 0.0, deviation, process.drift(t, x, grid), noise)
         return after + fading.astype(jnp.float32) if damping else after
 
-    keys = path_keys(key, paths)
-    return record(
-        lambda deviations, i: jax.vmap(step, (0, 0, None))(deviations, keys, i),
-        jnp.zeros((len(paths), *start.shape), jnp.float32),
-        jnp.arange(len(slots) - 1),
-        slots,
-        kept,
-    )
+    def share(paths: Array) -> Array:
+        keys, first = path_keys(key, paths), jnp.zeros((len(paths), *start.shape), jnp.float32)
+        return record(lambda z, i: jax.vmap(step, (0, 0, None))(z, keys, i), first, slots, kept)
+
+    return mapped(share, paths)

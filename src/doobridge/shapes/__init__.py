@@ -8,7 +8,7 @@ from doobridge.shapes.groups import prepare_groups
 from doobridge.shapes.kinds import Kind, kind_of
 from doobridge.shapes.preparation import Prepared, prepare, procrustes_mean
 from doobridge.shapes.reading import read_fields, read_shapes
-from doobridge.shapes.writing import write_paths, write_shapes
+from doobridge.shapes.writing import write_blocks, write_paths, write_shapes
 
 __all__ = [
     "Kind",
@@ -25,6 +25,7 @@ __all__ = [
     "read_fields",
     "read_shapes",
     "resample",
+    "write_blocks",
     "write_paths",
     "write_shapes",
 ]

@@ -1,5 +1,6 @@
 """Two curves as arrays of points that correspond."""
 
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from doobridge.shapes.matching import Matching, match
 from doobridge.shapes.ordering import Order, orders
 from doobridge.shapes.posing import pose
 
-MATCHES = ("auto", "index", "elastic")
 # Another order is clearly better if it leaves the first share of the distance, or the second and
 # gains much. If matching then leaves the first share again, no order made the points correspond.
 _FAR_BETTER, _BETTER, _MUCH = 0.45, 0.7, 0.1
@@ -22,13 +22,20 @@ _FAR_BETTER, _BETTER, _MUCH = 0.45, 0.7, 0.1
 _ROUNDING, _TOLERANCE, _LONGEST_SIDE, _SWAY = 1e-4, 0.004, 0.15, 0.015
 
 
+class Match(StrEnum):
+    AUTO = "auto"
+    INDEX = "index"
+    ELASTIC = "elastic"
+
+
 class Correspondence(NamedTuple):
-    """`move` aligns `target`."""
+    """`move` aligns `target`, and `own_points` picks the points that the start came with."""
 
     start: np.ndarray
     target: np.ndarray
     move: Similarity
     account: dict[str, Any]
+    own_points: Any = slice(None)
 
 
 def correspond(
@@ -58,10 +65,11 @@ def correspond(
     )
     if order is None:
         return by_index(target)
-    _, matched, move, _ = _matched(start, target, kind, alignment, refine=False)
-    distance = np.sqrt(np.nanmean(np.sum((move(matched) - start) ** 2, axis=1)))
+    matched = _matched(start, target, kind, alignment, refine)
+    own = matched.move(matched.target)[matched.own_points]
+    distance = np.sqrt(np.nanmean(np.sum((own - start) ** 2, axis=1)))
     if distance + _TOLERANCE * outlines.radius(start) < _FAR_BETTER * order.distance:
-        return _matched(start, target, kind, alignment, refine)
+        return matched
     indices = order.indices(len(target))
     return by_index(target[indices], reversed=order.reverse, first_point=int(indices[0]) + 1)
 
@@ -89,11 +97,11 @@ def _matched(
     if refine:
         own, other = _refined(first, last, matching)
     ends = first.at(own), last.at(other)
-    ends[0][np.isin(own, first.places)] = start
+    ends[0][own_points := np.isin(own, first.places)] = start
     if missing.any():
         ends[1][last.at(other, missing) > 1e-9] = np.nan
         move = alignment.fit(ends[1], ends[0], kind)
-    return Correspondence(*ends, move, {"by": "elastic matching", "reversed": reverse})
+    return Correspondence(*ends, move, {"by": "elastic matching", "reversed": reverse}, own_points)
 
 
 def _refined(start: Curve, target: Curve, matching: Matching) -> tuple[np.ndarray, np.ndarray]:

@@ -24,6 +24,10 @@ class Kind(StrEnum):
     def plural(self) -> str:
         return {"closed": "closed outlines", "open": "open curves"}.get(self, "landmarks")
 
+    @property
+    def domain(self) -> str:
+        return {"closed": "circle", "open": "interval"}.get(self, "points")
+
     @classmethod
     def named(cls, name: str) -> "Kind":
         if str(name).lower() not in list(cls):

@@ -11,7 +11,7 @@ from doobridge.errors import InputError
 from doobridge.shapes import cleaning
 from doobridge.shapes.alignment import Alignment, Similarity
 from doobridge.shapes.averaging import mean_of, superimposed
-from doobridge.shapes.correspondence import MATCHES, correspond
+from doobridge.shapes.correspondence import Match, correspond
 from doobridge.shapes.curves import Curve, filled
 from doobridge.shapes.kinds import Kind, common_kind
 from doobridge.shapes.names import listed
@@ -46,10 +46,9 @@ class Prepared:
 
     @property
     def domain(self) -> "Domain":
-        from doobridge.domains import Circle, Interval, Points
+        from doobridge import domains
 
-        domains = {Kind.CLOSED: Circle(), Kind.OPEN: Interval(), Kind.LANDMARKS: Points()}
-        return domains[self.kind]
+        return getattr(domains, self.kind.domain.title())()
 
     def __str__(self) -> str:
         return "\n".join(step["text"] for step in self.steps if "specimen" not in step)
@@ -138,8 +137,8 @@ def _kind(given: str | None, specimens: Any, shapes: list[np.ndarray]) -> Kind:
 
 
 def _check_match(match: str) -> None:
-    if match not in MATCHES:
-        raise InputError(f"match must be one of {', '.join(MATCHES)}, not {match!r}")
+    if match not in list(Match):
+        raise InputError(f"match must be one of {', '.join(Match)}, not {match!r}")
 
 
 def _checked(name: str, value: Any) -> np.ndarray:
@@ -208,7 +207,7 @@ def _curves(
         if closed and not (keep_start and name == "start"):
             ends[name] = _repair(name, ends[name], steps)
 
-    start, target, move, account = correspond(
+    start, target, move, account, _ = correspond(
         ends["start"], ends["target"], kind, alignment, match, not keep_start
     )
     text = f"Points correspond by {account['by']}"

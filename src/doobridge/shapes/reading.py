@@ -1,25 +1,26 @@
 """Pick the reader for a file."""
 
 import gc
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
+from doobridge import arguments, limits
 from doobridge.errors import InputError
 from doobridge.files import AnyPath, read_bytes
+from doobridge.shapes import formats
 from doobridge.shapes.collection import Shapes
-from doobridge.shapes.formats import arrays, meshes, morphologika, nts, slicer, tables, text, tps
-from doobridge.shapes.formats.record import Record
+from doobridge.shapes.formats import arrays, meshes, tables, text
+from doobridge.shapes.formats.record import Record, TextFormat
 
-# The name, usual suffixes, test and reader of each text format.
-_FORMATS = (
-    ("TPS", (".tps",), tps.recognises, tps.read),
-    ("Morphologika", (), morphologika.recognises, morphologika.read),
-    ("3D Slicer fcsv", (".fcsv",), slicer.recognises_fcsv, slicer.read_fcsv),
-    ("3D Slicer JSON", (".json",), slicer.recognises_json, slicer.read_json),
-    ("NTS", (".nts", ".dta"), nts.recognises, nts.read),
-)
+_FORMATS: list[TextFormat] = [
+    found
+    for module in pkgutil.iter_modules(formats.__path__)
+    for found in getattr(import_module(f"{formats.__name__}.{module.name}"), "FORMATS", ())
+]
 _HEAD = 200
 
 
@@ -48,6 +49,8 @@ def _read_file(path: Path, planar: bool = False) -> tuple[str, list[Record]]:
             name, records = _parse(content, path, planar)
         if not any(record.points.size for record in records):
             raise InputError("found no points")
+        most = max(record.points[..., 0].size for record in records if record.points.size)
+        arguments.whole("the number of points in a shape", most, most=limits.POINTS)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return name, records

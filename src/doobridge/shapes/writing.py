@@ -1,15 +1,18 @@
 """Pick the writer for a file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
 from doobridge import arguments
 from doobridge.errors import InputError
-from doobridge.files import AnyPath, replacing, write_all
+from doobridge.files import AnyPath, replacing
 from doobridge.shapes.formats import arrays, meshes, tables, tps
+from doobridge.summaries import Sampled, moments
 
 SUFFIXES = (".tps", ".csv", ".npz")
 PATH_SUFFIXES = (*SUFFIXES, ".pvd")
@@ -32,35 +35,70 @@ def write_shapes(
     with replacing(path) as draft:
         if suffix == ".npz":
             arrays.write_npz(named, draft)
-        else:
-            _write_text(
-                draft, tps.write(named) if suffix == ".tps" else tables.write(named, labels)
-            )
+            return
+        with _opened(draft) as stream:
+            stream.writelines(tps.write(named) if suffix == ".tps" else tables.write(named, labels))
 
 
-def write_paths(path: AnyPath, paths: Any, faces: Any = None) -> None:
+def write_paths(path: AnyPath, paths: Sampled, faces: Any = None) -> None:
     """Write `Paths`: as the arrays `times` and `values` in `.npz`, as a shape for each path and
     time in `.tps` or `.csv`, or as meshes for ParaView in `.pvd`, of the mean and the first path.
     """
-    suffix = checked_suffix(path, PATH_SUFFIXES)
-    if suffix == ".pvd":
-        write_all(
-            Path(path).parent, meshes.series(Path(path).name, paths.times, paths.values, faces)
-        )
+    write_blocks(path, [paths], len(paths.values), faces)
+
+
+def write_blocks(path: AnyPath, blocks: Iterable[Sampled], n: int, faces: Any = None) -> None:
+    """As `write_paths`, for `n` paths in the blocks from `Model.stream`."""
+    if checked_suffix(path, PATH_SUFFIXES) != ".pvd":
+        with replacing(path) as draft, path_writer(draft, n, faces) as write:
+            for block in blocks:
+                write(block)
         return
-    if suffix == ".npz":
-        named = {"times": paths.times, "values": paths.values}
-        with replacing(path) as draft:
-            arrays.write_npz(named | ({} if faces is None else {"faces": np.asarray(faces)}), draft)
-        return
-    if paths.values.ndim != 4:
+    from doobridge.staging import Staging
+
+    path, rest = Path(path), iter(blocks)
+    first = next(rest)
+    files = meshes.series(path.name, moments(chain([first], rest)), first.values[0], faces)
+    with Staging(path.parent, path.name) as staging:
+        staging.write(files)
+        staging.commit()
+
+
+@contextmanager
+def path_writer(path: Path, n: int, faces: Any) -> Iterator[Callable[[Sampled], None]]:
+    """A function that adds each next block of `n` paths to a `.npz`, `.tps` or `.csv` file."""
+    suffix, done = path.suffix.lower(), 0
+    with ExitStack() as stack:
+        stream: Any = None
+
+        def write(block: Sampled) -> None:
+            nonlocal done, stream
+            if suffix == ".npz":
+                others = {"times": block.times} | ({} if faces is None else {"faces": faces})
+                shape = n, *block.values.shape[1:]
+                stream = stream or stack.enter_context(arrays.growing(path, others, shape))
+                stream.write(np.ascontiguousarray(block.values, np.float64).data.cast("B"))
+            else:
+                stream = stream or stack.enter_context(_opened(path))
+                stream.writelines(_as_text(block, suffix, done, len(str(n))))
+            done += len(block.values)
+
+        yield write
+        if done != n:
+            raise InputError(f"there were {done} paths to write, not {n}")
+
+
+def _as_text(block: Sampled, suffix: str, done: int, digits: int) -> Iterator[str]:
+    if block.values.ndim != 4:
         raise InputError("paths on a 2-D grid can be written as .npz or .pvd alone")
-    times, shapes, labels = [float(f"{time:.12g}") for time in paths.times], {}, {}
-    for number, states in enumerate(paths.values, 1):
+    times, shapes, labels = [float(f"{time:.12g}") for time in block.times], {}, {}
+    for number, states in enumerate(block.values, done + 1):
         for time, state in zip(times, states, strict=True):
-            name = f"path{number:0{len(str(len(paths.values)))}}_t{time!r}"
+            name = f"path{number:0{digits}}_t{time!r}"
             shapes[name], labels[name] = state, {"path": number, "time": time}
-    write_shapes(path, shapes, labels)
+    if suffix == ".tps":
+        return tps.write(shapes)
+    return islice(tables.write(shapes, labels), done > 0, None)  # one header
 
 
 def checked_suffix(path: AnyPath, suffixes: tuple[str, ...] = SUFFIXES) -> str:
@@ -77,6 +115,5 @@ def _checked(name: str, shape: Any) -> np.ndarray:
     return array
 
 
-def _write_text(path: Path, pieces: Iterator[str]) -> None:
-    with path.open("w", encoding="utf-8", newline="\n") as stream:
-        stream.writelines(pieces)
+def _opened(path: Path) -> TextIO:
+    return path.open("w", encoding="utf-8", newline="\n")

@@ -1,17 +1,25 @@
 """NumPy's `.npy` and `.npz`. Nothing is unpickled."""
 
 import io
+import os
+import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
+from doobridge import limits
 from doobridge.errors import InputError
+from doobridge.files import check_size, refusing
 from doobridge.shapes.formats.record import Record
+
+_MAPPED_BYTES = 2**20
+_BROKEN_HEADER = ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError
 
 
 def read_npy(content: bytes, planar: bool) -> list[Record]:
@@ -39,29 +47,70 @@ def read_npz(content: bytes, planar: bool) -> list[Record]:
 
 
 def arrays_in(content: bytes) -> dict[str, np.ndarray]:
+    with _archive(io.BytesIO(content)) as archive:
+        check_size(sum(member.file_size for member in archive.infolist()), "unpacked, it")
+        return {name[:-4]: _array(archive.open(name)) for name in archive.namelist()}
+
+
+def mapped_from(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an `.npz` of any size. Large ones that are not compressed stay on the disk."""
+    found = {}
+    with refusing("read", path), path.open("rb") as stream, _archive(stream) as archive:
+        for member in archive.infolist():
+            if member.compress_type != zipfile.ZIP_STORED or member.file_size < _MAPPED_BYTES:
+                limits.fit_in_memory(member.file_size, "its arrays", "save it uncompressed")
+                found[member.filename[:-4]] = _array(archive.open(member))
+                continue
+            # A member's data follow its 30-byte header, its name and its extra field.
+            stream.seek(member.header_offset + 26)
+            stream.seek(sum(struct.unpack("<HH", stream.read(4))), os.SEEK_CUR)
+            np.lib.format.read_magic(stream)
+            shape, is_fortran, kind = np.lib.format.read_array_header_1_0(stream)
+            if kind.hasobject:
+                raise InputError("not an array of numbers")
+            mapped = np.memmap(path, kind, "r", stream.tell(), shape, "F" if is_fortran else "C")
+            found[member.filename[:-4]] = np.asarray(mapped)
+    return found
+
+
+@contextmanager
+def _archive(stream: IO[bytes]) -> Iterator[zipfile.ZipFile]:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        with zipfile.ZipFile(stream) as archive:
             if not all(name.endswith(".npy") for name in archive.namelist()):
                 raise InputError("not NumPy's .npz; if it is a workbook, save the sheet as .csv")
-            return {name[:-4]: _array(archive.open(name)) for name in archive.namelist()}
+            yield archive
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
         raise InputError(f"not a whole .npz file ({error})") from None
 
 
-def write_npz(shapes: Mapping[str, np.ndarray], path: Path) -> None:
+def write_npz(named: Mapping[str, Any], path: Path) -> None:
     # Not `np.savez`, for which a specimen called "file" would be an argument.
     with zipfile.ZipFile(path, "w") as archive:
-        for name, shape in shapes.items():
+        for name, array in named.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, shape, allow_pickle=False)
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+@contextmanager
+def growing(path: Path, others: Mapping[str, Any], shape: tuple[int, ...]) -> Iterator[IO[bytes]]:
+    """An `.npz` with `others`, and a stream that takes the float64 bytes of its `values`."""
+    write_npz(others, path)
+    with (
+        zipfile.ZipFile(path, "a") as archive,
+        archive.open("values.npy", "w", force_zip64=True) as member,
+    ):
+        header = {"descr": np.dtype(np.float64).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(member, header)
+        yield member
 
 
 def _array(stream: IO[bytes]) -> np.ndarray:
     try:
         return np.lib.format.read_array(stream, allow_pickle=False)
-    except (ValueError, TypeError, SyntaxError, MemoryError, tokenize.TokenError) as error:
+    except (*_BROKEN_HEADER, MemoryError) as error:
         raise InputError(f"not a whole .npy file of numbers ({error})") from None
 
 

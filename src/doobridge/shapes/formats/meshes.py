@@ -1,5 +1,6 @@
 """Surface meshes, through meshio."""
 
+import html
 import io
 import re
 import struct
@@ -7,7 +8,6 @@ import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from doobridge.errors import InputError
 from doobridge.files import Writers
 from doobridge.numerics import spaced
 from doobridge.shapes.formats.record import Record
+from doobridge.summaries import Moments
 
 SUFFIXES = (".obj", ".off", ".ply", ".stl", ".vtk", ".vtu")
 _VTK_POLYGON, _FRAMES, _MOST_ENDS = 7, 26, 100
@@ -86,19 +87,21 @@ def grid_faces(rows: int, columns: int, wraps: bool = True) -> np.ndarray:
     return np.concatenate(faces)
 
 
-def series(name: str, times: np.ndarray, values: np.ndarray, faces: Any) -> Writers:
-    """A ParaView collection `name`, whose two parts are the mean and the first path."""
-    if values.shape[-1] != 3:
-        raise InputError(f"meshes are for shapes in 3-D, not in {values.shape[-1]}-D")
+def series(name: str, moments: Moments, path: np.ndarray, faces: Any) -> Writers:
+    """A ParaView collection `name`, whose two parts are the mean and one path."""
+    if path.shape[-1] != 3:
+        raise InputError(f"meshes are for shapes in 3-D, not in {path.shape[-1]}-D")
     files: Writers = {}
-    rows = []
+    rows, times = [], moments.times
     for step in spaced(len(times), _FRAMES):
-        states = values[:, step].reshape(len(values), -1, 3)
-        spread = np.sqrt(states.var(axis=0).sum(axis=1))
-        for part, (label, points) in enumerate({"mean": states.mean(0), "path": states[0]}.items()):
+        mean, own, variance = (
+            x[step].reshape(-1, 3) for x in (moments.mean, path, moments.variance)
+        )
+        spread = np.sqrt(variance.sum(axis=1))
+        for part, (label, points) in enumerate({"mean": mean, "path": own}.items()):
             file = f"{Path(name).stem}/{label}_{step:04}.vtu"
             files[file] = partial(_write, points, faces, spread)
-            where = f'part="{part}" name="{label}" file={quoteattr(file)}'
+            where = f'part="{part}" name="{label}" file="{html.escape(file)}"'
             rows.append(f'<DataSet timestep="{times[step]:.12g}" {where}/>')
     head, foot = '<VTKFile type="Collection" version="0.1"><Collection>', "</Collection></VTKFile>"
     text = "\n".join(['<?xml version="1.0"?>', head, *rows, foot, ""])

@@ -6,7 +6,7 @@ import numpy as np
 
 from doobridge.errors import InputError
 from doobridge.shapes.formats import text
-from doobridge.shapes.formats.record import Record
+from doobridge.shapes.formats.record import Record, TextFormat
 
 _MARKER = 9999
 
@@ -64,3 +64,6 @@ def _labels(sections: _Sections, n: int) -> list[dict[str, str]]:
             for own in labels[first : (first := first + text.count(size, line, "a group's size"))]:
                 own["group"] = group
     return labels
+
+
+FORMATS = [TextFormat("Morphologika", (), recognises, read)]

@@ -6,7 +6,7 @@ import numpy as np
 
 from doobridge.errors import InputError
 from doobridge.shapes.formats import text
-from doobridge.shapes.formats.record import Record
+from doobridge.shapes.formats.record import Record, TextFormat
 
 # The matrix type, rows, columns, and whether a code for missing values follows. A letter says where
 # the labels are: in a list, at the beginning of each row, or at its end.
@@ -85,3 +85,6 @@ def _dimension(columns: int, headings: list[str], line: int) -> int:
     if len(possible) != 1:
         raise InputError(f"line {line}: add DIM=2 or DIM=3, as {columns} columns do not tell")
     return possible[0]
+
+
+FORMATS = [TextFormat("NTS", (".nts", ".dta"), recognises, read)]

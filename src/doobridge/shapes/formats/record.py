@@ -1,6 +1,8 @@
-"""One specimen, as a reader finds it."""
+"""What a reader is, and one specimen as it finds it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,3 +21,15 @@ class Record:
     parts: dict[str, slice] = field(default_factory=dict)
     scale: float | None = None
     faces: np.ndarray | None = None
+
+
+class TextFormat(NamedTuple):
+    """A module of this package lists these as its `FORMATS`, and is found by that.
+
+    `recognises` sees the file's first lines, and `read` gets them all.
+    """
+
+    name: str
+    suffixes: tuple[str, ...]
+    recognises: Callable[[str], bool]
+    read: Callable[[list[str]], list[Record]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from doobridge.errors import InputError
 from doobridge.shapes.formats import text
-from doobridge.shapes.formats.record import Record
+from doobridge.shapes.formats.record import Record, TextFormat
 
 TO_LPS = {"LPS": [1, 1, 1], "1": [1, 1, 1], "RAS": [-1, -1, 1], "0": [-1, -1, 1]}
 _COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
@@ -82,3 +82,9 @@ def _signs(system: str, where: str) -> list[int]:
     if system.upper() not in TO_LPS:
         raise InputError(f"{where}: the coordinate system must be LPS or RAS, not {system[:40]!r}")
     return TO_LPS[system.upper()]
+
+
+FORMATS = [
+    TextFormat("3D Slicer fcsv", (".fcsv",), recognises_fcsv, read_fcsv),
+    TextFormat("3D Slicer JSON", (".json",), recognises_json, read_json),
+]

@@ -9,7 +9,7 @@ import numpy as np
 
 from doobridge.errors import InputError
 from doobridge.shapes.formats import text
-from doobridge.shapes.formats.record import Record
+from doobridge.shapes.formats.record import Record, TextFormat
 
 _KEYWORD = re.compile(r"([A-Za-z]\w*)\s*=\s*(.*)")
 # With an exponent, as we and the programs that align data write it, -1 is a real coordinate.
@@ -131,3 +131,6 @@ def write(shapes: Mapping[str, np.ndarray]) -> Iterator[str]:
             rows = re.sub(r"-1\.0\b", "-1e0", rows)
         keyword = "LM3" if shape.shape[1] == 3 else "LM"
         yield f"{keyword}={len(shape)}\n{rows.replace('nan', 'NA')}ID={name}\n"
+
+
+FORMATS = [TextFormat("TPS", (".tps",), recognises, read)]

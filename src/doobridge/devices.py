@@ -1,0 +1,105 @@
+"""Where compiled code runs: at full precision, on every device of every host.
+
+All hosts run the same program and get the same results. Only the heavy loops are shared out.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+_AXIS = "paths"
+
+Tree = TypeVar("Tree")
+
+
+def compiled(function: Callable[..., Any], static: str | tuple[str, ...] = ()) -> Any:
+    """`jax.jit`, with matrix products in whole float32.
+
+    A GPU would round their inputs to ten bits, which is more than the roughness of an outline.
+    """
+
+    @functools.wraps(function)
+    def exact(*arguments: Any, **keywords: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **keywords)
+
+    return jax.jit(exact, static_argnames=static)
+
+
+def is_accelerated() -> bool:
+    """Whether work should come in large batches, not in small ones that stay in a CPU's cache."""
+    return jax.default_backend() != "cpu"
+
+
+def mapped(function: Callable[..., Tree], *rows: Any) -> Tree:
+    """`function(*rows)`, which treats each row alone, with a share of the rows on each device."""
+    if jax.device_count() == 1:
+        return function(*rows)
+    count = len(jax.tree.leaves(rows)[0])
+    whole = _shared(function, rows, lambda part: jax.lax.all_gather(part, _AXIS, tiled=True))
+    return jax.tree.map(lambda part: part[:count], whole)
+
+
+def summed(function: Callable[..., Tree], *rows: Any) -> Tree:
+    """As `mapped`, for a sum over the rows to which a row of zeros adds nothing."""
+    if jax.device_count() == 1:
+        return function(*rows)
+    return _shared(function, rows, lambda part: jax.lax.psum(part, _AXIS))
+
+
+def _shared(function: Callable[..., Tree], rows: tuple, join: Callable[[Any], Any]) -> Tree:
+    def padded(part: Any) -> Any:
+        return jnp.pad(part, [(0, -len(part) % jax.device_count())] + [(0, 0)] * (part.ndim - 1))
+
+    return jax.shard_map(
+        lambda *own: join(function(*own)),
+        mesh=Mesh(np.array(jax.devices()), (_AXIS,)),
+        in_specs=PartitionSpec(_AXIS),
+        out_specs=PartitionSpec(),
+        check_vma=False,
+    )(*jax.tree.map(padded, rows))
+
+
+def from_first_host(tree: Tree) -> Tree:
+    """What the first host has, on every host."""
+    if jax.process_count() == 1:
+        return tree
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.broadcast_one_to_all(tree)
+
+
+class _InOrder(Executor):
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future:
+        future: Future = Future()
+        future.set_result(function(*arguments, **keywords))
+        return future
+
+    def map(self, function: Callable[..., Any], *items: Any, **_: Any) -> Iterator[Any]:  # type: ignore[override]
+        return map(function, *items)
+
+
+@contextmanager
+def workers(count: int) -> Iterator[Executor]:
+    """Threads with the caller's precision. XLA keeps a loop of small steps on one core.
+
+    Several devices wait for each other, so there all must get their work in one order.
+    """
+    if jax.device_count() > 1:
+        yield _InOrder()
+        return
+    # `jax.enable_x64` is local to a thread, and its setting ends with the thread.
+    double = jax.enable_x64.value
+    pool = ThreadPoolExecutor(count, initializer=lambda: jax.enable_x64(double).__enter__())
+    try:
+        yield pool
+    finally:
+        # After an error or Ctrl-C, neither the queue nor a running compilation is waited for.
+        pool.shutdown(wait=False, cancel_futures=True)
