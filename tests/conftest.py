@@ -1,3 +1,4 @@
+import os
 import shlex
 from pathlib import Path
 
@@ -9,6 +10,21 @@ from benchmark.fields import GEOMETRIC
 from doobridge.cli import main
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compiled_code(tmp_path_factory):
+    """One cache for this run's workers and child processes, and none in the user's home."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "compiled"
+    settings = {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_compilation_cache_max_size": 10**9,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.bridge.learned import Bridge
-from doobridge.bridge.sampling import free_states
+from doobridge.bridge.sampling import bridge_states, free_states
 from doobridge.bridge.space import kernel_between
 from doobridge.bridge.view import Moment, View
 from doobridge.devices import compiled
@@ -21,7 +21,7 @@ from doobridge.numerics import spaced
 from doobridge.operator import Operator
 from doobridge.processes.randomness import Stream, random_key
 
-_PATHS, _PART, _TIMES = 2048, 64, 7
+_FREE_PATHS, _BRIDGES, _PART, _TIMES = 2048, 512, 64, 7
 # Modes with less than this share of the largest one's variance are left alone.
 _RIDGE = 1e-3
 
@@ -35,9 +35,13 @@ def balance(bridge: Bridge) -> Float[np.ndarray, "steps points points"] | None:
 
     grid, steps = bridge.training_grid, spaced(bridge.steps + 1, _TIMES)
     view, d = bridge.on(grid).view, bridge.start.shape[-1]
-    states = free_states(bridge, grid, _PATHS, steps, random_key(bridge.seed, Stream.SURVEY))
-    states = states.reshape(_PATHS, len(steps), -1, d).swapaxes(0, 1)
-    centred = ((states - states[0, 0].mean(axis=0)) / length).astype(np.float32)
+    # The push is mostly quadratic, so in opposed pairs its product with the deviation cancels.
+    keys = [random_key(bridge.seed, Stream.SURVEY, 5, index) for index in (0, 1)]
+    free = free_states(bridge, grid, _FREE_PATHS, steps, keys[0], opposed=True)
+    # The operator will act on its own bridges, which are a little rougher than free paths.
+    bridged = bridge_states(bridge, free[:_BRIDGES, -1], steps, keys[1], opposed=True)
+    free, states = (x.reshape(len(x), len(steps), -1, d).swapaxes(0, 1) for x in (free, bridged))
+    centred = ((free - free[0, 0].mean(axis=0)) / length).astype(np.float32)
     kernels = np.array([_mean_kernel(points) for points in centred], float)
     # By Itô's isometry; a sample covariance would be far noisier.
     covariances = cumulative_trapezoid(kernels, steps, axis=0) / steps[1:, None, None]
@@ -47,7 +51,7 @@ def balance(bridge: Bridge) -> Float[np.ndarray, "steps points points"] | None:
     ):
         z, moment = np.float32(x - states[0]), bridge.moments.at(step[None] - 1)
         push = np.asarray(_pushes(view, bridge.operator, moment, z))
-        leaning = np.tensordot(push, z * moment.inverse_spread, ([0, 2], [0, 2])) / (_PATHS * d)
+        leaning = np.tensordot(push, z * moment.inverse_spread, ([0, 2], [0, 2])) / (_BRIDGES * d)
         ridge = _RIDGE * np.linalg.norm(covariance, 2) * np.eye(len(covariance))
         matrices.append((leaning - covariance + kernel) @ np.linalg.inv(covariance + ridge))
     line = make_interp_spline(steps, np.array(matrices), k=1)

@@ -61,7 +61,11 @@ class Itinerary:
             if not len(rows := np.flatnonzero(owners == number)):
                 continue
             own = values if len(rows) == len(values) else room_for(len(rows), values.shape[1:])
-            where = {"routes": self.routes[rows], "numbers": self.first + rows, "out": own}
+            where: dict[str, Any] = {
+                "routes": self.routes[rows],
+                "numbers": self.first + rows,
+                "out": own,
+            }
             bridge_states(bridge, self.targets, wanted, key, progress, **where)
             if mended := untangle(bridge, self.targets, self.routes[rows], own):
                 untangled, crossing[rows] = untangled + mended[0], mended[1]

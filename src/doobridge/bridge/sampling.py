@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,7 @@ def bridge_states(
     routes: np.ndarray | None = None,
     numbers: np.ndarray | None = None,
     out: np.ndarray | None = None,
+    opposed: bool = False,
 ) -> Float[np.ndarray, "n times *grid d"]:
     """Bridges to `targets[routes]`, after each of the `wanted` steps of the user's.
 
@@ -40,7 +42,9 @@ def bridge_states(
 
     def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> Array:
         ends = frame.final_deviation(targets[routes[paths]])
-        return _reverse(frame.chain, *learned, ends, key, numbers[paths], slots, kept)
+        return _reverse(
+            frame.chain, *learned, ends, _Noise(key, opposed), numbers[paths], slots, kept
+        )
 
     out = room_for(len(routes), (len(wanted), *targets.shape[1:])) if out is None else out
     states_of(bridge, frame, run, out, wanted, progress)
@@ -51,12 +55,19 @@ def bridge_states(
 
 
 def free_states(
-    bridge: Bridge, grid: Shape, n: int, wanted: np.ndarray, key: PRNGKeyArray
+    bridge: Bridge,
+    grid: Shape,
+    n: int,
+    wanted: np.ndarray,
+    key: PRNGKeyArray,
+    opposed: bool = False,
 ) -> Float[np.ndarray, "n times *grid d"]:
-    """Unconditioned paths of the chain that `bridge` reverses."""
+    """Unconditioned paths of the chain that `bridge` reverses; if `opposed`, in opposite pairs."""
     frame = bridge.on(grid)
+
+    run = partial(_forward, frame.chain, _Noise(key, opposed))
     out = room_for(n, (len(wanted), *frame.start.shape))
-    return states_of(bridge, frame, partial(_forward, frame.chain, key), out, wanted, False)
+    return states_of(bridge, frame, run, out, wanted, False)
 
 
 def states_of(
@@ -81,6 +92,27 @@ def states_of(
     return collect(moves, out, frame.centre(steps), rows, advice=advice, progress=progress)
 
 
+class _Noise(NamedTuple):
+    """If `opposed`, each odd path takes the noise of the one before, with its sign changed."""
+
+    key: PRNGKeyArray
+    opposed: bool
+
+    def draws(self, chain: Chain, paths: Array) -> Callable[[Array], tuple[Array, Array]]:
+        """A function from a step to each path's `dw` and basis."""
+        is_second = paths % 2 * self.opposed
+        keys, signs = (
+            path_keys(self.key, paths - is_second),
+            (1 - 2 * is_second).astype(jnp.float32),
+        )
+
+        def one(key: PRNGKeyArray, sign: Array, i: Array) -> tuple[Array, Array]:
+            dw, basis = chain.motion.draw(jax.random.fold_in(key, i))
+            return sign * dw, basis
+
+        return partial(jax.vmap(one, (0, 0, None)), keys, signs)
+
+
 @partial(compiled, static="kept")
 def _reverse(
     chain: Chain,
@@ -88,34 +120,29 @@ def _reverse(
     moments: Moment,
     operator: Operator | None,
     ends: Array,
-    key: PRNGKeyArray,
+    noise: _Noise,
     paths: Array,
     slots: Array,
     kept: int,
 ) -> Array:
-    def step(keys: PRNGKeyArray, z: Array, i: Array) -> Array:
-        def one(z: Array, learned: Array, key: PRNGKeyArray) -> Array:
-            return chain.backward(i, z, learned, *chain.motion.draw(jax.random.fold_in(key, i)))
-
-        learned = view.push(operator, moments.at(i[None]), z.reshape(len(z), -1, z.shape[-1]))
-        return jax.vmap(one)(z, learned.reshape(z.shape), keys)
-
     def share(paths: Array, ends: Array) -> Array:
-        return record(partial(step, path_keys(key, paths)), ends, slots, kept, backwards=True)
+        draws = noise.draws(chain, paths)
+
+        def step(z: Array, i: Array) -> Array:
+            learned = view.push(operator, moments.at(i[None]), z.reshape(len(z), -1, z.shape[-1]))
+            return jax.vmap(partial(chain.backward, i))(z, learned.reshape(z.shape), *draws(i))
+
+        return record(step, ends, slots, kept, backwards=True)
 
     return mapped(share, paths, ends)
 
 
 @partial(compiled, static="kept")
-def _forward(chain: Chain, key: PRNGKeyArray, paths: Array, slots: Array, kept: int) -> Array:
-    def step(keys: PRNGKeyArray, z: Array, i: Array) -> Array:
-        def one(z: Array, key: PRNGKeyArray) -> Array:
-            return chain.forward(i, z, *chain.motion.draw(jax.random.fold_in(key, i)))
-
-        return jax.vmap(one)(z, keys)
-
+def _forward(chain: Chain, noise: _Noise, paths: Array, slots: Array, kept: int) -> Array:
     def share(paths: Array) -> Array:
-        first = jnp.zeros((len(paths), *chain.motion.shape), jnp.float32)
-        return record(partial(step, path_keys(key, paths)), first, slots, kept)
+        draws, first = noise.draws(chain, paths), jnp.zeros((len(paths), *chain.motion.shape), "f4")
+        return record(
+            lambda z, i: jax.vmap(partial(chain.forward, i))(z, *draws(i)), first, slots, kept
+        )
 
     return mapped(share, paths)

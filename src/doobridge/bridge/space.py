@@ -13,7 +13,7 @@ from doobridge.numerics import gaussian_kernel, ratio
 # The learned part of a flow's drift is a product of velocity fields, so its length is shorter.
 _SMOOTHING = 0.5
 # Modes below this share of the kernel's largest are damped, or digitising noise would be a force.
-_RIDGE = 1e-3
+_RIDGE = 4e-3
 _SOLVER_STEPS = 4
 
 Batch = Float[Array, "samples points d"]
