@@ -12,15 +12,25 @@ from benchmark.kunita import kunita
 from benchmark.likelihood import likelihood
 from benchmark.observations import observations
 from benchmark.parameters import parameters, species
+from benchmark.peers import peers
 from benchmark.populations import populations
+from benchmark.scale import bridges, longer, many, points, readers
 from benchmark.spdes import allen_cahn, heat, transition
 from benchmark.specimens import cells, disguises, files
+from benchmark.speed import speed
 from benchmark.surfaces import meshes, surfaces
 from benchmark.timing import yardstick
 
 PARTS = {
     part.__name__: part
     for part in (
+        speed,
+        peers,
+        bridges,
+        points,
+        many,
+        readers,
+        longer,
         geometric,
         fields,
         brownian,
@@ -50,6 +60,7 @@ parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by
 parser.add_argument("--data", type=Path, help="the folder of real outlines; see docs/benchmark.md")
 parser.add_argument("--figure", type=Path, help="where `transition` draws its figure")
 parser.add_argument("--repeats", type=int, default=20, help="simulations, and pairs of cells")
+parser.add_argument("--domains", nargs="*", help="for `speed`; all by default")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"no part called {unknown.pop()}")

@@ -1,9 +1,6 @@
 """The main job on real outlines, through the command line."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +8,7 @@ import numpy as np
 
 import doobridge as db
 from benchmark.table import heading, row
-from benchmark.timing import timed
+from benchmark.timing import run_command
 
 
 def papilio(data):
@@ -24,20 +21,10 @@ def papilio(data):
     return np.array(list(shapes.values())), np.array(species)
 
 
-def run_command(*arguments):
-    """Run doobridge in a new process, and return its peak memory in GB."""
-    command = [sys.executable, "-m", "doobridge", *map(str, arguments)]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-
-
 def butterflies(options):
     heading(
         "doobridge bridge --n 64 --no-align",
-        *("pair", "points", "residual", "paths with no crossing", "GB", "yardsticks"),
+        *("pair", "points", "residual", "paths with no crossing", "GB", "yardsticks", "second run"),
     )
     outlines, species = papilio(options.data)
     paper = options.data / "paper_butterfly_pair"
@@ -49,12 +36,15 @@ def butterflies(options):
             for file, shape in zip(files, pair, strict=True):
                 np.save(file, shape)
             flags = "--n", 64, "--no-align", "--out", scratch
-            memory, cost = timed(run_command, "bridge", *files, *flags)
+            cache = str(Path(scratch, "cache"))
+            (memory, cost), (_, again) = (
+                run_command("bridge", *files, *flags, cache=cache) for _ in range(2)
+            )
             summary = json.loads(Path(scratch, "summary.json").read_text())
             crossed = db.crosses_itself(np.load(Path(scratch, "paths.npz"))["values"]).any(axis=1)
         row(
             name,
             f"{summary['training_points'][0]} → {summary['points']}",
             f"{summary['residual_share']:.1%}",
-            *(f"{np.mean(~crossed):.0%}", f"{memory:.1f}", f"{cost:.0f}"),
+            *(f"{np.mean(~crossed):.0%}", f"{memory:.1f}", f"{cost:.0f}", f"{again:.0f}"),
         )

@@ -11,9 +11,8 @@ import numpy as np
 import shapely
 
 import doobridge as db
-from benchmark.butterflies import run_command
 from benchmark.table import heading, row
-from benchmark.timing import timed
+from benchmark.timing import run_command
 from doobridge.outlines import radius
 
 FILES = {
@@ -56,7 +55,7 @@ def gap_between(one, other):
 def bridged(*arguments):
     """The summary, the share of paths that never cross, the peak memory and the cost."""
     with tempfile.TemporaryDirectory() as scratch:
-        memory, cost = timed(run_command, "bridge", *arguments, "--out", scratch)
+        memory, cost = run_command("bridge", *arguments, "--out", scratch)
         summary = json.loads(Path(scratch, "summary.json").read_text())
         values = np.load(Path(scratch, "paths.npz"))["values"]
     is_outline = summary["kind"] == "closed" and values.shape[-1] == 2

@@ -4,12 +4,11 @@ import tempfile
 from pathlib import Path
 
 import doobridge as db
-from benchmark.butterflies import run_command
 from benchmark.fields import SURFACES
 from benchmark.spdes import worst
 from benchmark.specimens import FILES
 from benchmark.table import heading, row
-from benchmark.timing import Measured, timed
+from benchmark.timing import Measured, run_command
 
 
 def surfaces(options):
@@ -38,7 +37,7 @@ def meshes(options):
     }
     for name, arguments in pairs.items():
         with tempfile.TemporaryDirectory() as scratch:
-            memory, cost = timed(run_command, "bridge", *arguments, "--out", scratch)
+            memory, cost = run_command("bridge", *arguments, "--out", scratch)
             model = db.load(Path(scratch, "model.bridge"))
         points = f"{model.points[0]} → {len(model.start)}"
         row(name, points, worst(model.check(2000)), f"{cost:.0f}", f"{memory:.1f}")

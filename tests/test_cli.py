@@ -118,7 +118,7 @@ def test_demo_writes_an_animation(run):
         ("bridge both.npy start.npy", "choose one with --from"),
         ("bridge both.npy --from 1 --to 3", "no shape '3'"),
         ("bridge start.npy start.npy --n 0", "--n"),
-        ("bridge start.npy start.npy --n 99999999999", "GB"),
+        ("bridge start.npy start.npy --n 99999999999", "--n"),
         ("bridge start.npy start.npy --length -1", "--length must be positive"),
         ("bridge start.npy start.npy --amplitude nan", "--amplitude must be finite"),
         ("bridge start.npy start.npy --out dot.npy", "not a folder"),

@@ -121,7 +121,8 @@ def test_a_damaged_file_is_refused(model, tmp_path, damage, message):
         (lambda model: model.sample(TARGET[:, 0]), r"\[\.\.\., None\]"),
         (lambda model: model.sample(TARGET * np.nan), "finite"),
         (lambda model: model.sample(TARGET, n=0), "n must be at least 1"),
-        (lambda model: model.sample(TARGET, n=10**11), "GB"),
+        (lambda model: model.sample(TARGET, n=10**11), "at most 10,000,000"),
+        (lambda model: model.sample(ellipse(10**5), n=10**7), "model.stream"),
         (lambda model: model.sample(TARGET, times=[0.33]), "nearest to 0.33 is 0.35"),
         (lambda model: model.sample(TARGET, times=[2]), "between 0 and 1"),
         (lambda model: model.sample_each(TARGET), r"\(n, \*grid, d\)"),
@@ -161,10 +162,16 @@ def test_the_order_of_landmarks_does_not_matter():
     np.testing.assert_allclose(one[:, :, order], other, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["flow", "own"])
-def test_a_model_of_format_1_has_the_drift_that_it_was_saved_with(name):
+@pytest.mark.parametrize(
+    "path",
+    sorted(Path(__file__).parent.glob("format_*/*.bridge")),
+    ids=lambda path: str(path)[-20:],
+)
+def test_a_model_of_an_earlier_format_has_the_drift_that_it_was_saved_with(path, tmp_path):
     process = db.SDE(lambda t, x, s: -(x**3), lambda t, x, s, dw: (1 + s**2) * jnp.cos(x) * dw)
-    folder = Path(__file__).parent / "format_1"
-    model = db.load(folder / f"{name}.bridge", process if name == "own" else None)
-    with np.load(folder / f"{name}.npz") as saved:
-        np.testing.assert_allclose(model.drift(0.6, saved["x"]), saved["drift"], atol=1e-4)
+    process = process if path.stem == "own" else None
+    db.load(path, process).save(tmp_path / "again")
+    model = db.load(tmp_path / "again", process)
+    with np.load(path.with_suffix(".npz")) as saved:
+        drift = model.drift(0.6, saved["x"], saved.get("start"))
+        np.testing.assert_allclose(drift, saved["drift"], atol=1e-4)

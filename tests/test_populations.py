@@ -58,7 +58,7 @@ def test_the_pairing_is_explicit():
 
 def test_a_start_unlike_the_others_is_trained_for(model, monkeypatch):
     asked = []
-    monkeypatch.setattr(routing, "learn_alone", lambda many, start, progress: asked.append(start))
+    monkeypatch.setattr(routing, "learn", lambda blank, target, progress: [asked.append(blank)])
     assert routing.bridge_from(model._bridge, STARTS[3] + 0.1) is not None
     routing.bridge_from(model._bridge, STARTS[3] + 30)
     assert len(asked) == 1

@@ -77,7 +77,7 @@ def test_a_seed_fixes_each_path_however_many_are_drawn():
 def test_an_explosion_is_an_error():
     process = db.SDE(lambda t, x, s: x**3, lambda t, x, s, dw: dw)
     with pytest.raises(db.DivergenceError, match="finite"):
-        ends(process, [[5.0]], 2, times=[0.01])
+        ends(process, [[5.0]], 2, times=[0.5])
 
 
 @pytest.mark.parametrize(

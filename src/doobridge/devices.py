@@ -19,7 +19,9 @@ _AXIS = "paths"
 Tree = TypeVar("Tree")
 
 
-def compiled(function: Callable[..., Any], static: str | tuple[str, ...] = ()) -> Any:
+def compiled(
+    function: Callable[..., Any], static: str | tuple[str, ...] = (), options: Any = None
+) -> Any:
     """`jax.jit`, with matrix products in whole float32.
 
     A GPU would round their inputs to ten bits, which is more than the roughness of an outline.
@@ -30,7 +32,19 @@ def compiled(function: Callable[..., Any], static: str | tuple[str, ...] = ()) -
         with jax.default_matmul_precision("highest"):
             return function(*arguments, **keywords)
 
-    return jax.jit(exact, static_argnames=static)
+    return jax.jit(exact, static_argnames=static, compiler_options=options)
+
+
+def compiled_loop(function: Callable[..., Any], static: str | tuple[str, ...] = ()) -> Any:
+    """`compiled`, for a large loop that no other compiled code calls.
+
+    On a CPU, LLVM's higher levels add half to the time to compile it, and make it no faster.
+    """
+    lighter = compiled(function, static, {"xla_backend_optimization_level": 1})
+    usual = compiled(function, static)
+    return functools.wraps(function)(
+        lambda *arguments: (usual if is_accelerated() else lighter)(*arguments)
+    )
 
 
 def is_accelerated() -> bool:

@@ -16,7 +16,7 @@ from doobridge.bridge.learned import Bridge
 from doobridge.bridge.sampling import bridge_states, free_states
 from doobridge.bridge.space import kernel_between
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled
+from doobridge.devices import compiled, compiled_loop
 from doobridge.numerics import spaced
 from doobridge.operator import Operator
 from doobridge.processes.randomness import Stream, random_key
@@ -68,7 +68,7 @@ def _mean_kernel(points: Float[Array, "n points d"]) -> Array:
     return jax.lax.scan(add, zeros, parts)[0] / len(points)
 
 
-@compiled
+@compiled_loop
 def _pushes(view: View, operator: Operator, moment: Moment, z: Array) -> Array:
     parts = z.reshape(-1, _PART, *z.shape[1:])
     return jax.lax.map(partial(view.push, operator, moment), parts).reshape(z.shape)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from doobridge.bridge.centre import runge_kutta
 from doobridge.bridge.gauge import local_power
 from doobridge.bridge.linear import LinearLaw
-from doobridge.devices import compiled
+from doobridge.devices import compiled_loop
 from doobridge.domains import Grid
 from doobridge.errors import InputError
 from doobridge.numerics import ratio
@@ -99,4 +99,4 @@ def _energy_and_miss(
     return (energy + jnp.sum(miss**2)) / 2
 
 
-_cost = compiled(jax.value_and_grad(_energy_and_miss, argnums=(0, 1)))
+_cost = compiled_loop(jax.value_and_grad(_energy_and_miss, argnums=(0, 1)))

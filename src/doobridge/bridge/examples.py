@@ -17,9 +17,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.population import Population
-from doobridge.devices import compiled, is_accelerated, mapped
+from doobridge.devices import compiled_loop, is_accelerated, mapped
 from doobridge.numerics import ratio
 from doobridge.processes import Process
+from doobridge.processes.randomness import path_keys
 
 _PAIRS_IN_GROUP = 64
 # Fresh paths are what training is short of, so steady noise reaches its last step in a few longer
@@ -135,7 +136,7 @@ def _mirror(influence: Float[np.ndarray, "steps rates d"], most: int) -> np.ndar
     return np.pad(columns, [(0, most + 1 - len(firsts)), (0, 0), (0, 0), (0, 0)])
 
 
-@compiled
+@compiled_loop
 def _pairs(
     chain: Chain,
     momentum: Array | None,
@@ -146,9 +147,9 @@ def _pairs(
     key: PRNGKeyArray,
 ) -> tuple[Array, ...]:
     def group(inputs: tuple) -> tuple[Array, ...]:
-        number, shift, *own = inputs
-        keys = jax.random.split(jax.random.fold_in(key, number), _PAIRS_IN_GROUP)
-        return _group(chain.moved(shift), momentum, *own, keys)  # type: ignore[call-arg]
+        number, shift, last, count, mirror = inputs
+        keys = path_keys(key, number * _PAIRS_IN_GROUP + jnp.arange(_PAIRS_IN_GROUP))
+        return _group(chain.moved(shift), momentum, last, count, mirror, keys)
 
     def share(*groups: Array) -> tuple[Array, ...]:
         return jax.vmap(group)(groups) if is_accelerated() else jax.lax.map(group, groups)
@@ -206,7 +207,7 @@ def _group(
     return jax.vmap(pair)(keys)
 
 
-@partial(compiled, static="count")
+@partial(compiled_loop, static="count")
 def _paths(
     central: Chain, shifts: Array | None, key: PRNGKeyArray, count: int
 ) -> tuple[Array, Array]:

@@ -59,6 +59,10 @@ def untrained(
 
     law = measure(start)
     bridge = Bridge(process, domain, start, steps, grid, settings, seed, law, starts=starts)
+    if not law.power.any():
+        raise InputError(
+            "the process has no noise along its way from the start, so it has no bridge"
+        )
     if law.damped and not settings.known_part:
         raise InputError(f"{type(process).__name__} is too stiff to reverse without `known_part`")
     if starts is not None and (population := bridge.population) is not None:

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from doobridge.bridge.gauge import level_of, log_profile
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
-from doobridge.devices import compiled
+from doobridge.devices import compiled_loop
 from doobridge.domains import Grid
 from doobridge.errors import DivergenceError
 from doobridge.numerics import ratio
@@ -76,7 +76,7 @@ def _attempt(
     return law, excess if np.isfinite(tables).all() else math.inf
 
 
-@partial(compiled, static="steps")
+@partial(compiled_loop, static="steps")
 def _pilot(motion: Motion, key: PRNGKeyArray, steps: int) -> tuple[Array, tuple[Array, ...]]:
     dt, known = motion.dt, motion.process.known_variance()
 

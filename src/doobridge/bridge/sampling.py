@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.learned import Bridge, OnGrid
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled, mapped
+from doobridge.devices import compiled_loop, mapped
 from doobridge.domains import Shape
 from doobridge.operator import Operator
 from doobridge.processes.paths import collect, record, room_for, slots_of
@@ -113,7 +113,7 @@ class _Noise(NamedTuple):
         return partial(jax.vmap(one, (0, 0, None)), keys, signs)
 
 
-@partial(compiled, static="kept")
+@partial(compiled_loop, static="kept")
 def _reverse(
     chain: Chain,
     view: View,
@@ -137,7 +137,7 @@ def _reverse(
     return mapped(share, paths, ends)
 
 
-@partial(compiled, static="kept")
+@partial(compiled_loop, static="kept")
 def _forward(chain: Chain, noise: _Noise, paths: Array, slots: Array, kept: int) -> Array:
     def share(paths: Array) -> Array:
         draws, first = noise.draws(chain, paths), jnp.zeros((len(paths), *chain.motion.shape), "f4")

@@ -17,7 +17,7 @@ from doobridge.bridge.examples import Examples, mirrored_pairs, whole_paths
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.settings import ITERATIONS_IN_ROUND
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled, summed, workers
+from doobridge.devices import compiled, compiled_loop, summed, workers
 from doobridge.errors import DivergenceError
 from doobridge.operator import Operator
 from doobridge.processes.randomness import Stream, generator, random_key
@@ -158,7 +158,7 @@ def _loss(operator: Operator, view: View, moments: Moment, metric: Array, batch:
 _initial_state = compiled(_OPTIMISER.init)
 
 
-@compiled
+@compiled_loop
 def _round(
     learner: _Learner, view: View, moments: Moment, metric: Array, batches: Examples, rates: Array
 ) -> tuple[_Learner, Array]:

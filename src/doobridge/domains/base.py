@@ -13,6 +13,8 @@ from doobridge import arguments, limits
 from doobridge.domains.transfer import Transfer
 from doobridge.errors import InputError
 
+_COLUMNS = 32
+
 Shape = tuple[int, ...]
 
 
@@ -75,7 +77,20 @@ class Domain(ABC):
     def field(
         self, white: Float[Array, "*field d"], grid: Shape, length: float
     ) -> Float[Array, "*grid d"]:
-        """Colour white noise with a Gaussian kernel's spectrum, keeping the pointwise variance."""
+        """Colour white noise with a Gaussian kernel's spectrum, keeping the pointwise variance.
+
+        Given a NumPy array, it compiles nothing.
+        """
+
+    def correlation(self, grid: Shape, length: float, seen: np.ndarray) -> np.ndarray:
+        """That of `field` between the points `seen`."""
+        shape = self.field_shape(grid, length)
+        size, total = math.prod(shape), np.zeros((len(seen),) * 2)
+        for first in range(0, size, _COLUMNS):
+            units: Any = np.eye(size, _COLUMNS, -first).reshape(*shape, -1)
+            root = np.reshape(self.field(units, grid, length), (-1, _COLUMNS))[seen]
+            total += root @ root.T
+        return total
 
     def resampling(self, old: Shape, new: Shape) -> Float[np.ndarray, "new old"]:
         """Carry the modes that both grids resolve from one to the other."""

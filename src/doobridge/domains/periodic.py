@@ -32,7 +32,8 @@ def ring_field(
     # The inverse real FFT counts each frequency twice, except the lowest and the highest.
     count = np.where(2 * np.arange(len(power)) % points == 0, 1, 2)
     scale = (np.sqrt(power) / count).astype(white.dtype)[:, None]
-    return jnp.fft.irfft(scale * (white[0] + 1j * white[1]), points, axis=0, norm="forward")
+    xp: Any = white.__array_namespace__()
+    return xp.fft.irfft(scale * (white[0] + 1j * white[1]), points, axis=0, norm="forward")
 
 
 def along_first_axis(linear: Callable[[Any, Any], Any], values: Array) -> Array:

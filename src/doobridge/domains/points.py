@@ -86,6 +86,10 @@ class Points(Domain):
         spectrum, axes = np.linalg.eigh(gaussian_kernel(places, places, length))
         return jnp.asarray(axes * np.sqrt(np.maximum(spectrum, 0)) @ axes.T, white.dtype) @ white
 
+    def correlation(self, grid: Shape, length: float, seen: np.ndarray) -> np.ndarray:
+        places = self.locate(grid)[seen]
+        return gaussian_kernel(places, places, length)
+
     def _subset(self, grid: Shape) -> np.ndarray:
         if not self._start:
             raise InputError("Points() takes its coordinates from a start: use model.domain")

@@ -61,6 +61,11 @@ class Product(Domain):
         whole = second.field(half.swapaxes(0, 1).reshape(*shapes[1], -1), columns, length)
         return whole.reshape(*columns, *rows, d).swapaxes(0, 1)
 
+    def correlation(self, grid: Shape, length: float, seen: np.ndarray) -> np.ndarray:
+        places = zip(self._along(grid), np.unravel_index(seen, grid), strict=True)
+        rows, columns = (axis.correlation(size, length, own) for (axis, size), own in places)
+        return rows * columns
+
     def laplacian(self, grid: Shape) -> np.ndarray:
         return np.add.outer(*(axis.laplacian(size) for axis, size in self._along(grid)))
 

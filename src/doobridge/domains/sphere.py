@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -88,8 +88,9 @@ class Sphere(Domain):
         table = _legendre(grid[0], len(degree) - 1) * np.sqrt(power / (power @ (2 * degree + 1)))
         angles = degree[:, None] * _longitudes(grid[1])
         waves = np.stack([np.cos(angles), np.sin(angles)]) * np.sqrt(1 + (degree > 0))[:, None]
-        rings = jnp.einsum("mil,cmld->cmid", table.astype(white.dtype), white)
-        return jnp.einsum("cmj,cmid->ijd", waves.astype(white.dtype), rings)
+        xp: Any = white.__array_namespace__()
+        rings = xp.einsum("mil,cmld->cmid", table.astype(white.dtype), white, optimize=True)
+        return xp.einsum("cmj,cmid->ijd", waves.astype(white.dtype), rings, optimize=True)
 
 
 def _colatitudes(rows: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from doobridge.bridge import Bridge, pilot
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.examples import enough_steps
-from doobridge.devices import compiled
+from doobridge.devices import compiled_loop
 from doobridge.domains import Grid
 
 _MOST_PROFILES, _LEAD_SIZE = 4, 1024
@@ -73,12 +73,12 @@ class EndMap(eqx.Module):
         return jax.lax.scan(step, first, (jnp.arange(len(noise)), noise))[0].ravel() * self.gauge
 
 
-@compiled
+@compiled_loop
 def ends(end_map: EndMap, leads: Array, rests: Array) -> Float[Array, "n values"]:
     return jax.vmap(end_map)(leads, rests)
 
 
-@compiled
+@compiled_loop
 def jacobian(end_map: EndMap, lead: Array) -> Float[Array, "values lead"]:
     along = jax.linearize(lambda lead: end_map(lead, jnp.zeros(end_map.rest_shape)), lead)[1]
     return jax.lax.map(along, jnp.eye(len(lead), dtype=lead.dtype), batch_size=128).T

@@ -5,15 +5,14 @@ Where the end is not Gaussian its score still has mean zero at the true paramete
 
 import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from doobridge.bridge.examples import enough_steps
-from doobridge.domains import Circle, Domain, Grid
+from doobridge.domains import Circle, Domain
 from doobridge.processes import Process, simulate
 from doobridge.processes.brownian import Pointwise
 
@@ -36,6 +35,10 @@ class Family:
     domain: Domain
     duration: float
     steps: int
+
+    @cached_property
+    def _holding(self) -> Domain:
+        return self.domain.holding(self.start)
 
     @property
     def first(self) -> np.ndarray:
@@ -71,10 +74,11 @@ class Family:
             moves = self.draw(theta, n, seed, steps)
             mean = moves.mean(axis=0) if process.has_drift else np.zeros(moves.shape[1])
             return mean, (moves - mean).T @ (moves - mean) / n
-        grid = Grid.of(self.domain.holding(self.start), self.start.shape[:-1])
-        rate = _covariance(process, grid, self.seen)
+        rate, grid = np.eye(len(self.seen)), self.start.shape[:-1]
+        if process.length is not None:
+            rate = self._holding.correlation(grid, process.length, self.seen)
         move, memory = process.end_law(self.seen_of(self.start), self.duration)
-        covariance = memory * np.asarray(rate, float)
+        covariance = memory * process.amplitude**2 * rate
         return move.ravel(), np.kron(covariance, np.eye(self.start.shape[-1]))
 
     def seen_of(self, state: np.ndarray) -> np.ndarray:
@@ -155,19 +159,3 @@ class GaussianFit:
         # The second term is the rounding error of a covariance that was computed in float32.
         nugget = np.exp(2 * theta[-1]) + 1e-6 * np.trace(covariance)
         return mean, covariance + nugget * np.eye(len(mean))
-
-
-def _covariance(process: Pointwise, grid: Grid, seen: np.ndarray) -> np.ndarray:
-    """Of the noise at the points `seen`, with no matrix over the others."""
-    if process.length is None:
-        return process.amplitude**2 * np.eye(len(seen))
-
-    def noise(dw: Array) -> Array:
-        zero = jnp.zeros(())
-        return process.noise(zero, zero, grid, dw, zero).ravel()[seen]
-
-    # Not compiled: the length is static, and the search tries many.
-    with jax.default_matmul_precision("highest"):
-        rows = jax.jacrev(noise)(jnp.zeros(process.dw_shape(grid, 1)))
-    root = np.asarray(rows, float).reshape(len(seen), -1)
-    return root @ root.T

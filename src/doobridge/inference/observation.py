@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from doobridge import arguments
 from doobridge.bridge import Bridge
 from doobridge.bridge.control import minimise
-from doobridge.devices import compiled
+from doobridge.devices import compiled_loop
 from doobridge.errors import InputError
 from doobridge.inference.end_map import EndMap, ends, jacobian
 from doobridge.numerics import ratio
@@ -174,7 +174,7 @@ class Linearised:
         return np.sum(inside**2 / variance) + outside, volume
 
 
-@compiled
+@compiled_loop
 @jax.value_and_grad
 def _cost(lead: Array, end_map: EndMap, gap: Array, precision: Array) -> Array:
     misfit = (end_map(lead, jnp.zeros(end_map.rest_shape)) - gap) * precision

@@ -19,7 +19,7 @@ from doobridge.bridge import Bridge
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.sampling import states_of
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled, mapped
+from doobridge.devices import compiled, compiled_loop, mapped
 from doobridge.errors import InputError
 from doobridge.numerics import ratio
 from doobridge.operator import Operator
@@ -125,7 +125,7 @@ def _covariances(chain: Chain, ends: Array) -> Array:
     return jax.vmap(chain.motion.covariance)(jnp.array([0, chain.steps - 1]), ends)
 
 
-@partial(compiled, static="kept")
+@partial(compiled_loop, static="kept")
 def _weighted(
     chain: Chain,
     view: View,

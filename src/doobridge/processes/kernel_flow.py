@@ -11,7 +11,7 @@ from doobridge.domains import Grid, Shape
 from doobridge.numerics import gaussian_kernel
 from doobridge.processes.base import Process, State
 
-_LOST_VARIANCE, _MOST_CENTRES = 1e-3, 800
+_LOST_VARIANCE, _MOST_CENTRES, _CENTRES_TOGETHER = 1e-3, 800, 32
 
 
 class KernelFlow(Process):
@@ -35,7 +35,10 @@ class KernelFlow(Process):
             factor[rank] = (bump - factor[:rank, pivot] @ factor[:rank]) / np.sqrt(missing[pivot])
             missing -= factor[rank] ** 2
             chosen.append(pivot)
-        return cls(amplitude, length, region[chosen], np.linalg.inv(factor[: len(chosen), chosen]))
+        # Idle bumps round the number up, so that like targets share their compiled code.
+        idle = (0, -len(chosen) % _CENTRES_TOGETHER)
+        mixing = np.pad(np.linalg.inv(factor[: len(chosen), chosen]), idle)
+        return cls(amplitude, length, region[np.pad(chosen, idle)], mixing)
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         d = x.shape[-1]

@@ -1,11 +1,13 @@
 """A first look at a process: it catches a wrong definition, and tells two processes apart."""
 
 import math
+from collections.abc import Iterator
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from doobridge import limits
 from doobridge.devices import compiled
 from doobridge.domains import Grid
 from doobridge.errors import InputError
@@ -26,12 +28,18 @@ def fingerprint(
     process: Process, start: np.ndarray, grid: Grid, duration: float, spread: np.ndarray
 ) -> Float[np.ndarray, "rows *grid d"]:
     """`probe`, then the same at other times and states: many processes agree at the start."""
-    rows = [probe(process, start, grid, duration)]
+    nearby = [values[:2] for values in _nearby(process, start, grid, duration, spread)]
+    return np.concatenate([probe(process, start, grid, duration), *nearby])
+
+
+def _nearby(
+    process: Process, start: np.ndarray, grid: Grid, duration: float, spread: np.ndarray
+) -> Iterator[np.ndarray]:
+    """At four times, and at states within two `spread` of the start. Saved models rely on these."""
     for k, share in enumerate((0.05, 0.3, 0.6, 0.95), 1):
         wave = np.cos(k + 0.7 * k * np.arange(start.size)).reshape(start.shape)
-        state, t = start + 0.5 * k * spread * wave, share * duration
-        rows.append(np.asarray(_evaluate(*process.recentred(state), grid, t), float)[:2])
-    return np.concatenate(rows)
+        moved = process.recentred(start + 0.5 * k * spread * wave)
+        yield np.asarray(_evaluate(*moved, grid, share * duration), float)
 
 
 def is_linear(
@@ -61,17 +69,26 @@ def is_pointwise(process: Process, start: np.ndarray, grid: Grid, duration: floa
 
 def check_process(process: Process, start: np.ndarray, grid: Grid, duration: float) -> None:
     process.dw_shape(grid, start.shape[-1])  # a process refuses here a domain that it has no law on
-    if process.known_variance() is not None:
+    if (largest := np.abs(start).max()) > limits.LARGEST:
+        raise InputError(
+            f"the start reaches {largest:.3g}, past {limits.LARGEST:g}: choose other units"
+        )
+    if (variance := process.known_variance()) is not None:
+        if np.finfo(float).eps * largest * _LEAST_RESOLUTION > math.sqrt(variance * duration):
+            raise InputError(f"the noise is lost in the rounding of states of size {largest:.3g}")
         return
     values = np.asarray(_evaluate(*process.recentred(start), grid, 0.37 * duration))
-    drift, noise, other, combined = values
-    for name, value in (("drift", drift), ("noise", noise)):
+    for name, value in zip(("drift", "noise"), values, strict=False):
         if not np.isfinite(value).all():
             raise InputError(f"the process's {name} is not finite at the start")
-    if not np.abs(combined - (other - 3 * noise)).max() <= 1e-2 * np.abs(values[1:]).max():
-        raise InputError(
-            "noise(t, x, s, dw) must be linear in dw; move any other term to the drift"
-        )
+    noise = values[1]
+    nearby = _nearby(process, start, grid, duration, np.abs(noise) * math.sqrt(duration))
+    for _, one, other, combined in (values, *nearby):
+        # Where it is not finite, paths may never go.
+        if np.abs(combined - (other - 3 * one)).max() > 1e-2 * np.abs([one, other, combined]).max():
+            raise InputError(
+                "noise(t, x, s, dw) must be linear in dw; move any other term to the drift"
+            )
     movement, position = (np.abs(v).reshape(-1, v.shape[-1]).max(axis=0) for v in (noise, start))
     rounding = _LEAST_RESOLUTION * np.finfo(values.dtype).eps * position
     if np.any((movement > 0) & (movement * math.sqrt(duration) < rounding)):

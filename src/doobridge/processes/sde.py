@@ -1,5 +1,6 @@
 """The user's own process."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from doobridge import arguments
+from doobridge import arguments, limits
 from doobridge.domains import Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes.base import Process, State
@@ -35,11 +36,14 @@ class _UserFunction:
                 f"{self.signature} must be written with jax.numpy, with jnp.where in place of "
                 f"`if`: {str(error).splitlines()[0]}"
             ) from error
-        except (TypeError, ValueError, IndexError) as error:
+        except Exception as error:
             raise InputError(
-                f"{self.signature} failed on a state of shape {x.shape}: {error}\n"
+                f"{self.signature} failed on a state of shape {x.shape}: "
+                f"{type(error).__name__}: {error}\n"
                 "It must work on every grid that is used: see `points` in `fit`."
             ) from error
+        if jnp.iscomplexobj(value):
+            raise InputError(f"{self.signature} must return real numbers, not {value.dtype}")
         stretches = value.ndim == x.ndim and all(
             size in (1, full) for size, full in zip(value.shape, x.shape, strict=True)
         )
@@ -73,6 +77,9 @@ class SDE(Process):
             None
             if noise_shape is None
             else tuple(arguments.whole("noise_shape", size) for size in np.ravel(noise_shape))
+        )
+        arguments.whole(
+            "the size of dw", math.prod(self.noise_shape or ()), most=10 * limits.POINTS
         )
 
     def drift(self, t: Array, x: State, grid: Grid) -> State:

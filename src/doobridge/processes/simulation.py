@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from doobridge import arguments, limits
-from doobridge.devices import compiled, mapped
+from doobridge.devices import compiled_loop, mapped
 from doobridge.domains import Domain, Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
@@ -61,7 +61,7 @@ def checked_problem(
     return start, domain, duration, steps
 
 
-@partial(compiled, static="kept")
+@partial(compiled_loop, static="kept")
 def _euler(
     process: Process,
     start: Array,

@@ -1,0 +1,128 @@
+"""Cost against the number of points, of paths and of iterations."""
+
+import tempfile
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import doobridge as db
+from benchmark.drift import ellipse
+from benchmark.fields import GEOMETRIC
+from benchmark.kunita import calibration_errors
+from benchmark.table import heading, row
+from benchmark.timing import Measured, run_command, timed, warm
+from doobridge.shapes.generated import butterfly
+
+
+def bridges(options):
+    heading(
+        "A warm Kunita bridge of 100 steps, in yardsticks a path",
+        *("shape", "training points", "at 128", "at 1024", "worst error of calibration"),
+    )
+    flows = {ellipse: (db.KunitaFlow(0.2, 0.4), 32), butterfly: (db.KunitaFlow(0.08, 0.25), 64)}
+    for shape, (flow, points) in flows.items():
+        model = db.fit(flow, shape(1024), domain=db.Circle(), points=points)
+        costs = [
+            warm(partial(model.sample, 1.05 * model.start[:: 1024 // size], n))[1] / n
+            for size, n in ((128, 512), (1024, 128))
+        ]
+        worst = np.abs(calibration_errors(model, model.start[::8], 4000)[0]).max()
+        row(shape.__name__, points, *(f"{cost:.3f}" for cost in costs), f"{worst:.1%}")
+
+
+def points(options):
+    heading(
+        "Against the number of points",
+        *("process", "points", "fit, warm", "16 bridges, cold", "warm", "MB beyond the first"),
+    )
+    problems = {
+        "Kunita flow": (db.KunitaFlow(0.1, 0.5), ellipse),
+        "geometric field": (GEOMETRIC.process(), lambda size: np.array(GEOMETRIC.start(size))),
+    }
+    for name, (process, shape) in problems.items():
+        for size in (100, 1000, 10_000, 100_000):
+            start = shape(size)
+            model, fit = warm(
+                partial(db.fit, process, start, domain=db.Circle(), iterations=200), 1
+            )
+            sample = partial(model.sample, 1.05 * start, 16)
+            with Measured() as cold:
+                sample()
+            cost = warm(sample, 1 if size > 10_000 else 3)[1]
+            row(
+                name,
+                f"{size:,}",
+                f"{fit:.0f}",
+                f"{cold.yardsticks:.0f}",
+                f"{cost:.1f}",
+                f"{1e3 * cold.growth:.0f}",
+            )
+
+
+def longer(options):
+    heading("The geometric field, by length of training", "iterations", "drift error", "yardsticks")
+    for iterations in (1000, 3000, 10_000, 60_000):
+        problem, where = (GEOMETRIC.process(), GEOMETRIC.start(16)), {"domain": db.Circle()}
+        model, cost = timed(db.fit, *problem, **where, points=16, iterations=iterations)
+        row(iterations, f"{GEOMETRIC.drift_error(model.drift):.2%}", f"{cost:.0f}")
+
+
+def many(options):
+    heading(
+        "doobridge bridge --summaries-only",
+        "paths",
+        "points",
+        "yardsticks",
+        "GB",
+        "half-time spread",
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        np.save(file := Path(scratch, "both.npy"), [butterfly(1000), butterfly(1000, 1.1, 1.2)])
+        flags = "--from", 1, "--to", 2, "--amplitude", 0.04, "--length", 0.4, "--out", scratch
+        memory, cost = run_command("bridge", file, *flags, "--n", 100_000, "--summaries-only")
+        spread = np.sqrt(np.mean(np.load(Path(scratch, "moments.npz"))["std"][50] ** 2))
+    row("100,000", 1000, f"{cost:.0f}", f"{memory:.2f}", f"{spread / 0.04:.3f} amplitudes")
+
+
+def readers(options):
+    heading(
+        "Readers, at 100 and 1,000 specimens of 1000 points",
+        "format",
+        "MB",
+        "yardsticks",
+        "peak MB",
+    )
+    shapes = np.round(np.random.default_rng(0).normal(500, 100, (1000, 1000, 2)), 3)
+
+    def lines(shape, separator=" "):
+        return "".join(f"{x}{separator}{y}\n" for x, y in shape)
+
+    def rows(some, separator):
+        return "".join(separator.join(map(str, shape.ravel())) + "\n" for shape in some)
+
+    header = ",".join(f"{axis}{k}" for k in range(1, 1001) for axis in "xy")
+    counts = "[individuals]\n{}\n[landmarks]\n1000\n[dimensions]\n2\n[rawpoints]\n"
+    texts = {
+        "TPS": lambda some: "".join(f"LM=1000\n{lines(shape)}" for shape in some),
+        "NTS": lambda some: f"1 {len(some)} 2000 0 DIM=2\n{rows(some, ' ')}",
+        "Morphologika": lambda some: counts.format(len(some)) + "".join(map(lines, some)),
+        "long table": lambda some: (
+            "id,x,y\n"
+            + "".join(f"s{k},{x},{y}\n" for k, shape in enumerate(some) for x, y in shape)
+        ),
+        "wide table": lambda some: f"{header}\n{rows(some, ',')}",
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, text in texts.items():
+            cells = []
+            for count in (100, 1000):
+                size = (file := Path(scratch, "shapes.txt")).write_text(text(shapes[:count]))
+                found, cost = warm(partial(db.read_shapes, file), 1)
+                np.testing.assert_array_equal(list(found.values()), shapes[:count])
+                tracemalloc.start()
+                db.read_shapes(file)
+                cells.append((size / 1e6, cost, tracemalloc.get_traced_memory()[1] / 1e6))
+                tracemalloc.stop()
+            row(name, *(f"{small:.3g} → {large:.3g}" for small, large in zip(*cells, strict=True)))
