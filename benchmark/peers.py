@@ -1,6 +1,8 @@
 """Beside Diffrax for unconditioned paths, and neuraloperator's UNO for a training step."""
 
+import contextlib
 import importlib.util
+from functools import partial
 
 import diffrax
 import jax
@@ -128,13 +130,14 @@ def _our_steps(points):
     )
 
 
-def _their_steps(points, width=24):
-    """The same six layers, widths, grids and modes. Theirs has no time modulation to pay for."""
+def _their_steps(points, width=20):
+    """The same six layers, grids and modes, at the width that gives as many weights as ours."""
     import torch
     from neuralop.models import UNO
 
     modes = [[max(round(share * points) - 2, 2)] for share in (0.875, 0.5, 0.25, 0.25, 0.5, 0.875)]
-    network = UNO(
+    build = partial(
+        UNO,
         in_channels=6,
         out_channels=1,
         hidden_channels=width,
@@ -147,6 +150,8 @@ def _their_steps(points, width=24):
         horizontal_skips_map={4: 1, 5: 0},
         channel_mlp_skip="linear",
     )
+    with contextlib.redirect_stdout(None):  # it prints its settings
+        network = build()
     optimiser = torch.optim.AdamW(network.parameters(), 1e-3)
     inputs, labels = torch.randn(64, 6, points), torch.randn(64, 1, points)
 

@@ -63,7 +63,9 @@ def test_resampling_takes_equal_steps_along_the_curve(random, old, new, closed, 
     curve = similar(random, blob(random, old), 10**power)
     line = shapely.LinearRing(curve) if closed else shapely.LineString(curve)
     shares = np.linspace(0, 1, new, endpoint=not closed)
-    expected = shapely.get_coordinates(shapely.line_interpolate_point(line, shares, True))
+    expected = shapely.get_coordinates(
+        shapely.line_interpolate_point(line, shares, normalized=True)
+    )
     np.testing.assert_allclose(db.resample(curve, new, closed), expected, atol=1e-9 * 10**power)
 
 

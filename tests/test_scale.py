@@ -1,12 +1,12 @@
 """Compilation, memory, precision and several devices."""
 
-import json
 import os
 import socket
 import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,9 @@ import pytest
 
 import doobridge as db
 from benchmark.drift import ellipse
+from doobridge import container
 from doobridge.bridge import examples
-from doobridge.processes import paths
+from doobridge.processes import paths, randomness
 
 START, TARGET, FLOW = ellipse(12), ellipse(40, 1.1, 0.45), db.KunitaFlow(0.1, 0.8)
 
@@ -116,62 +117,74 @@ def test_the_command_line_streams_or_keeps_summaries(run):
     assert "summaries alone" in run("plot sample")[1]
 
 
-def test_an_accelerators_products_and_batches_change_no_path(model, monkeypatch):
-    """bfloat16 products are coarser than a GPU's default, and a CPU can do them."""
-    phases = db.fit(db.StochasticHeat(0.02, 0.3, 0.1), START, domain=db.Interval(), steps=4)
-    expected = [m.sample(TARGET, n=5).values for m in (model, phases)]
+def test_an_accelerator_gets_whole_products_and_gives_the_same_paths(model, monkeypatch, tmp_path):
+    """A CPU cannot round as a GPU does, so this reads the programs that one would be given."""
+    expected = model.sample(TARGET, n=5).values
     for module in (examples, paths):
         monkeypatch.setattr(module, "is_accelerated", lambda: True)
-    with jax.default_matmul_precision("BF16_BF16_F32"):
-        matrix = np.float32(START @ START.T)
-        assert np.abs(jnp.matmul(matrix, matrix) - matrix @ matrix).max() > 1e-3
-        found = [m.sample(TARGET, n=5).values for m in (fit_flow(), phases)]
-    np.testing.assert_allclose(found[0], expected[0], atol=1e-5)
-    np.testing.assert_allclose(found[1], expected[1], atol=1e-6)
+
+    def products():
+        lines = [line for file in tmp_path.glob("*.mlir") for line in file.read_text().split("\n")]
+        return ["HIGHEST" in line for line in lines if "stablehlo.dot_general" in line]
+
+    jax.config.update("jax_dump_ir_to", str(tmp_path))
+    try:
+        with jax.default_matmul_precision("tensorfloat32"):  # a new setting compiles all anew
+            found = fit_flow().sample(TARGET, n=5).values
+            heat = db.fit(db.StochasticHeat(0.02, 0.3, 0.1), START, domain=db.Interval(), steps=4)
+            heat.drift(0.5, heat.sample(TARGET).values[0, 2])
+            assert len(products()) > 100
+            assert all(products())
+            jnp.matmul(START, START.T)
+            assert not all(products())
+    finally:
+        jax.config.update("jax_dump_ir_to", "")
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_three_devices_give_the_paths_of_one(model, tmp_path):
-    program = f"""
-import jax, numpy as np, doobridge as db
-from test_scale import TARGET, fit_flow
-assert jax.device_count() == 3
-np.save({str(tmp_path / "paths.npy")!r}, fit_flow().sample(TARGET, n=5).values)
+@pytest.fixture
+def _same_numbers(monkeypatch):
+    """The random numbers that several devices take."""
+    with mock.patch.object(jax, "device_count", return_value=2):
+        algorithm = randomness._algorithm()
+    monkeypatch.setattr(randomness, "_algorithm", lambda: algorithm)
+
+
+@pytest.mark.usefixtures("_same_numbers")
+def test_three_devices_give_the_paths_of_one(tmp_path):
+    program = """
+import numpy as np, doobridge as db
+model = db.fit(db.Brownian(0.1), np.zeros((6, 1)), domain=db.Circle(), steps=4)
+values = model.sample(np.ones((6, 1)), n=5).values
 """
-    folders = os.pathsep.join(str(Path(__file__).parents[k]) for k in (0, 1))
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
-    subprocess.run(
-        [sys.executable, "-c", program], env=environment | {"PYTHONPATH": folders}, check=True
+    check = "import jax; assert jax.device_count() == 3; np.save('paths.npy', values)"
+    devices = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", program + check], env=devices, cwd=tmp_path, check=True)
+    exec(program, here := {})
+    np.testing.assert_allclose(np.load(tmp_path / "paths.npy"), here["values"], atol=1e-6)
+
+
+@pytest.mark.usefixtures("_same_numbers")
+def test_two_hosts_of_two_devices_train_the_model_of_one(run):
+    np.save("start.npy", [[0.5]])
+    Path("own.py").write_text(
+        "import doobridge as db\np = db.SDE(lambda t, x, s: 0 * x, lambda t, x, s, dw: x * dw / 2)"
     )
-    expected = model.sample(TARGET, n=5).values
-    np.testing.assert_allclose(np.load(tmp_path / "paths.npy"), expected, atol=1e-4)
-    untrained = db.fit(FLOW, START, domain=db.Circle(), steps=8, iterations=0)
-    assert np.abs(untrained.sample(TARGET, n=5).values - expected).max() > 1e-3
-
-
-def test_two_hosts_write_the_result_of_one(model, tmp_path):
-    np.save(tmp_path / "start.npy", START)
-    np.save(tmp_path / "target.npy", TARGET)
+    words = "fit start.npy --process own.py --domain points --steps 8 --iterations 20"
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     job = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2"}
     job |= {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address}
-    job |= {"JAX_PLATFORMS": "cpu", "SLURM_LOCALID": "0"}
-    words = "--distributed bridge start.npy target.npy --domain circle --amplitude 0.1 --length 0.8"
-    command = [
-        sys.executable,
-        "-m",
-        "doobridge",
-        *f"{words} --steps 8 --iterations 20 --n 5".split(),
-    ]
-    tasks = [
-        subprocess.Popen(command, env=os.environ | job | {"SLURM_PROCID": rank}, cwd=tmp_path)
-        for rank in "01"
-    ]
+    job |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2", "SLURM_LOCALID": "0"}
+    command = [sys.executable, "-m", "doobridge", "--distributed", *words.split()]
+    tasks = [subprocess.Popen(command, env=os.environ | job | {"SLURM_PROCID": k}) for k in "01"]
     try:
+        assert run(f"{words} --out alone.bridge")[0] == 0
         assert [task.wait(240) for task in tasks] == [0, 0]
     finally:
         for task in tasks:
             task.kill()
-    assert json.loads((tmp_path / "bridge/summary.json").read_text())["machine"]["hosts"] == 2
-    values = np.load(tmp_path / "bridge/paths.npz")["values"]
-    np.testing.assert_allclose(values, model.sample(TARGET, n=5).values, atol=1e-4)
+    shared, alone = (container.read(f"{name}.bridge")[1] for name in ("model", "alone"))
+    assert np.abs(alone["typical/operator/projection/weight"]).max() > 1e-3
+    for name, array in alone.items():
+        np.testing.assert_allclose(shared[name], array, rtol=1e-3, atol=1e-4, err_msg=name)

@@ -32,7 +32,8 @@ class Settings:
     iterations: the optimiser's steps; 0 leaves the operator untrained. By default 3,000, or 700
         for a flow whose operator sees the geodesic.
     far_iterations: those for a far target; by default, `iterations` if given, or else 3,000.
-    batch: the pairs, or the whole paths, in each of those steps; by default, 8 to 32.
+    batch: the pairs, or the whole paths, in each of those steps; by default, 8 to 32, or 96
+        for a single point.
     blur: noise on the states that the operator trains on, in deviations, which hides faint modes.
     learning_rate: the optimiser's peak rate.
     """
@@ -68,7 +69,7 @@ class Settings:
             self,
             iterations=_ITERATIONS_WITH_GEODESIC if is_guided else usual,
             far_iterations=usual if self.far_iterations is None else self.far_iterations,
-            batch=self.batch or min(max(2048 // points, 8), 32),
+            batch=self.batch or (96 if points == 1 else min(max(2048 // points, 8), 32)),
         )
 
     def bytes_to_train(self, points: int, d: int, steps: int) -> float:

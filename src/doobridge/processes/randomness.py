@@ -34,8 +34,13 @@ def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:
 
 def random_key(seed: int, stream: Stream, *index: int) -> PRNGKeyArray:
     words = generator(seed, stream, *index).integers(2**32, size=2, dtype=np.uint32)
-    # Philox is several times faster on a CPU than JAX's default, Threefry.
-    return jax.random.wrap_key_data(jax.device_put(words), impl="philox4x32")
+    return jax.random.wrap_key_data(jax.device_put(words), impl=_algorithm())
+
+
+def _algorithm() -> str:
+    """Philox is several times faster on a CPU. Before JAX 0.12 it cannot be partitioned."""
+    is_possible = jax.device_count() == 1 or jax.__version_info__ >= (0, 12)
+    return "philox4x32" if is_possible else "threefry2x32"
 
 
 def path_keys(key: PRNGKeyArray, paths: Array) -> PRNGKeyArray:
