@@ -49,35 +49,35 @@ def cases():
             db.KunitaFlow(0.09, 0.45),
             "--amplitude 0.09 --length 0.45",
             lambda grid: star(*grid),
-            ((90,), (3000,)),
+            ((90,), (1500,)),
         ),
         "interval": Case(
             line.domain,
             line.process(),
             "--process own.py --ends 0 10 --duration 300",
             line.start,
-            ((70,), (3000,)),
+            ((70,), (1500,)),
             line.duration,
         ),
         "points": Case(
-            db.Points(), db.KunitaFlow(3, 25), "--amplitude 3 --length 25", cloud, ((30,), (3000,))
+            db.Points(), db.KunitaFlow(3, 25), "--amplitude 3 --length 25", cloud, ((30,), (1500,))
         ),
         "torus": Case(
             db.Torus(),
             db.AllenCahn(0.02, 0.3, 0.25),
             f"--process allen-cahn {numbers}",
             ripple(db.Torus()),
-            ((14, 14), (56, 56)),
+            ((14, 14), (44, 44)),
         ),
         "rectangle": Case(
             db.Rectangle(),
             db.StochasticHeat(0.02, 0.3, 0.25),
             f"--process heat {numbers}",
             ripple(db.Rectangle()),
-            ((15, 11), (71, 45)),
+            ((15, 11), (55, 35)),
         ),
         "sphere": Case(
-            ball.domain, ball.process(), "--process own.py", ball.start, ((10, 20), (40, 80))
+            ball.domain, ball.process(), "--process own.py", ball.start, ((10, 20), (30, 60))
         ),
     }
 
@@ -152,9 +152,10 @@ def _operations(name, case, grid, rate):
         f"check model.bridge --n {CHECKED} {own}",
         accuracy=lambda found: "passed" if found.passed else "failed",
     )
+    noise = (target - start).std() * np.sqrt(start.size) / 5  # as telling on every grid
     report(
         "likelihood",
-        partial(model.log_likelihood, target, 64, noise=4 * (target - start).std()),
+        partial(model.log_likelihood, target, 64, noise=noise),
         accuracy=lambda found: f"± {found.standard_error:.2f}",
     )
 

@@ -35,7 +35,7 @@ def test_interpolation_is_exact_for_waves_and_cubics(old, new):
 
 @pytest.mark.parametrize("domain", DOMAINS, ids=str)
 @pytest.mark.parametrize("points", [7, 16])
-@pytest.mark.parametrize("length", [1e-4, 0.05, 0.3, 4.0])
+@pytest.mark.parametrize("length", [1e-4, 0.05, 0.3, 4.0, 6.0])
 def test_fields_have_the_gaussian_covariance(domain, points, length):
     shape = domain.field_shape((points,), length)
     white = np.eye(np.prod(shape), dtype=np.float32).reshape(*shape, -1)
@@ -44,3 +44,6 @@ def test_fields_have_the_gaussian_covariance(domain, points, length):
     images = range(-40, 41) if isinstance(domain, db.Circle) else [0]
     kernel = sum(np.exp(-((gaps + image) ** 2) / (2 * length**2)) for image in images)
     np.testing.assert_allclose(root @ root.T, kernel / kernel[0, 0], atol=1e-5)
+    seen = np.array([5, 0, 2])
+    correlation = domain.correlation((points,), length, seen)
+    np.testing.assert_allclose(correlation, (root @ root.T)[np.ix_(seen, seen)], atol=1e-5)

@@ -16,6 +16,7 @@ class Doughnut(db.Circle):
     """A 2-D domain made of two circles, to show that the operator needs no second copy."""
 
     axes = 2
+    resampling = db.Domain.resampling
 
     def locate(self, grid):
         return np.stack(np.meshgrid(*(np.arange(n) / n for n in grid), indexing="ij"), axis=-1)

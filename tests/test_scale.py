@@ -72,6 +72,11 @@ def test_the_budget_changes_no_path(model, seeing):
     np.testing.assert_allclose(moments.std, whole.std(axis=0), atol=1e-5)
 
 
+def test_a_fine_grid_in_blocks_has_the_paths_of_a_coarser_one(model):
+    fine, coarse = (model.sample(ellipse(size, 1.1, 0.45)).values for size in (5000, 1000))
+    np.testing.assert_allclose(fine[:, :, ::5], coarse, atol=1e-5)
+
+
 def test_pairs_stream_as_they_sample():
     starts, targets = np.random.default_rng(0).normal(size=(2, 3, 6, 1))
     model = db.fit(db.Brownian(0.1), starts=starts, domain=db.Circle(), steps=4)

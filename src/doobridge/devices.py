@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-_AXIS = "paths"
+_AXIS, _BLOCK = "paths", 2048
 
 Tree = TypeVar("Tree")
 
@@ -50,6 +50,16 @@ def compiled_loop(function: Callable[..., Any], static: str | tuple[str, ...] = 
 def is_accelerated() -> bool:
     """Whether work should come in large batches, not in small ones that stay in a CPU's cache."""
     return jax.default_backend() != "cpu"
+
+
+def in_blocks(function: Callable[[Any], Any], columns: Any) -> Any:
+    """`function(columns)`, which treats each last index alone, on blocks that stay in cache."""
+    *others, count = columns.shape
+    if count <= 2 * _BLOCK or is_accelerated():
+        return function(columns)
+    blocks = jnp.pad(columns, [(0, 0)] * len(others) + [(0, -count % _BLOCK)])
+    results = jax.lax.map(function, jnp.moveaxis(blocks.reshape(*others, -1, _BLOCK), -2, 0))
+    return jnp.moveaxis(results, 0, -2).reshape(*results.shape[1:-1], -1)[..., :count]
 
 
 def mapped(function: Callable[..., Tree], *rows: Any) -> Tree:

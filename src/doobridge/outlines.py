@@ -20,9 +20,10 @@ def farthest_first(points: np.ndarray, count: int) -> np.ndarray:
     centred = points - points.mean(axis=0)
     standard = centred / (radius(points) or 1)
     order, gaps = [], np.linalg.norm(standard, axis=1) + 1e9
+    axes = standard.T.copy()  # several times faster than rows of two or three
     for _ in range(count):
         order.append(int(gaps.argmax()))
-        gaps = np.minimum(gaps, np.linalg.norm(standard - standard[order[-1]], axis=1))
+        np.minimum(gaps, np.sqrt(sum((x - x[order[-1]]) ** 2 for x in axes)), out=gaps)
         gaps[order[-1]] = -1
     return np.array(order)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from doobridge.devices import in_blocks
 from doobridge.numerics import gaussian_kernel, ratio
 
 # The learned part of a flow's drift is a product of velocity fields, so its length is shorter.
@@ -46,7 +47,8 @@ class Space(eqx.Module):
         """
         anchors = self.anchors[None] + moves_at_anchors.mT * self.inverse_length
         points = self.points[None] + moves.mT * self.inverse_length
-        sums = _with_ones(push.mT) @ kernel_between(anchors / _SMOOTHING, points / _SMOOTHING)
+        weights, anchors = _with_ones(push.mT), anchors / _SMOOTHING
+        sums = in_blocks(lambda some: weights @ kernel_between(anchors, some), points / _SMOOTHING)
         return (sums[:, :-1] / (sums[:, -1:] + 1e-3)).mT
 
     def bend(self, moves: Batch, z: Batch) -> Batch:

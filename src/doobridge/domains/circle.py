@@ -39,6 +39,12 @@ class Circle(Domain):
         count = np.where(frequency == 0, 1, 2) * (2 * frequency < grid[0])
         return (waves.conj() * count).T * self.quadrature(grid), waves
 
+    def resampling(self, old: Shape, new: Shape) -> np.ndarray:
+        fine, coarse = max(old[0], new[0]), min(old[0], new[0])
+        spectrum = np.fft.rfft(np.eye(coarse))[:, : (coarse + 1) // 2]
+        finer = np.fft.irfft(spectrum, fine)
+        return finer if old > new else finer.T * (fine / coarse)
+
     def interpolate(self, values: np.ndarray, grid: Shape) -> np.ndarray:
         old, new = len(values), grid[0]
         if old % new == 0:

@@ -12,6 +12,8 @@ from doobridge.domains.base import Domain, Shape
 from doobridge.domains.periodic import REACH, along_first_axis, ring_field, ring_spectrum
 from doobridge.errors import InputError
 
+_POWERS = 8
+
 
 @dataclass(frozen=True)
 class Interval(Domain):
@@ -62,9 +64,16 @@ class Interval(Domain):
         return CubicSpline(np.linspace(0, 1, len(values)), values)(np.linspace(0, 1, grid[0]))
 
     def field_shape(self, grid: Shape, length: float) -> Shape:
+        if self._is_short_beside(length):
+            return (_POWERS,)
         return (2, len(ring_spectrum(*self._ring(grid, length))))
 
     def field(self, white: Array, grid: Shape, length: float) -> Array:
+        if self._is_short_beside(length):
+            # The kernel's power series, as a ring would have to grow with the length.
+            u, k = (self.locate(grid) - (self.a + self.b) / 2) / length, np.arange(_POWERS)
+            basis = np.exp(-(u**2) / 2) * u**k / np.sqrt(np.cumprod(np.maximum(k, 1)))
+            return basis.astype(white.dtype) @ white
         ring = ring_field(white, *self._ring(grid, length))
         if self._reflects:
             ring = (ring + ring[-np.arange(len(ring))]) / math.sqrt(2)
@@ -78,6 +87,9 @@ class Interval(Domain):
 
     def modal(self, values: Array) -> Array:
         return along_first_axis(_cosine, values)
+
+    def _is_short_beside(self, length: float) -> bool:
+        return not self._reflects and length > self.b - self.a
 
     def _ring(self, grid: Shape, length: float) -> tuple[int, float]:
         """A ring that holds the grid, and its mirror image or a gap too wide for the kernel."""

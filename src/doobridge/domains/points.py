@@ -15,7 +15,7 @@ from doobridge.outlines import farthest_first
 
 # Up to this many points, matrices between all of them are affordable. Beyond it the modes come
 # from a subset.
-_DENSE, _SUBSET = 4096, 1024
+_DENSE, _SUBSET, _USUAL_MODES = 4096, 1024, 128
 _KERNEL_WIDTH, _RIDGE = 0.7, 1e-3
 
 
@@ -28,6 +28,7 @@ class Points(Domain):
     """
 
     _start: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
+    _solved: dict = field(default_factory=dict, init=False, repr=False, compare=False)
 
     axes = 1
     least_points = 1
@@ -103,9 +104,9 @@ class Points(Domain):
 
     def _modes_at(self, points: np.ndarray, count: int) -> np.ndarray:
         if len(self._start) <= _DENSE:
-            return self._eigenvectors[1][points, :count]
+            return self._eigenvectors(count)[1][points, :count]
         # Nyström's extension.
-        spectrum, modes = (part[..., :count] for part in self._eigenvectors)
+        spectrum, modes = (part[..., :count] for part in self._eigenvectors(count))
         known = self._standard[np.sort(self._farthest_first)]
         parts = np.array_split(self._standard[points], 1 + len(points) // _DENSE)
         return np.vstack([_matern(part, known) @ (modes / spectrum) for part in parts])
@@ -120,13 +121,26 @@ class Points(Domain):
         count = len(self._start)
         return farthest_first(self._standard, count if count <= _DENSE else _SUBSET)
 
-    @cached_property
-    def _eigenvectors(self) -> tuple[np.ndarray, np.ndarray]:
+    def _eigenvectors(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        known = len(self._farthest_first)
+        count = _USUAL_MODES if count <= _USUAL_MODES < known / 8 else known
+        if count not in self._solved:
+            self._solved[count] = self._solve(count)
+        return self._solved[count]
+
+    def _solve(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """At least that many. Their signs are arbitrary, and cancel between the two transforms."""
         # The uneven weights split the equal eigenvalues of a symmetric shape, so that a saved
         # model finds the same modes again.
         known = self._standard[np.sort(self._farthest_first)]
         weights = 1 + 0.1 * np.argsort(self._farthest_first) / len(known)
-        spectrum, modes = np.linalg.eigh(np.outer(weights, weights) * _matern(known, known))
+        kernel = np.outer(weights, weights) * _matern(known, known)
+        if count == len(known):
+            spectrum, modes = np.linalg.eigh(kernel)
+        else:
+            from scipy.sparse.linalg import eigsh
+
+            spectrum, modes = eigsh(kernel, count, v0=weights)
         return spectrum[::-1], modes[:, ::-1] * np.sqrt(len(known))
 
 

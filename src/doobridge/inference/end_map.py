@@ -34,8 +34,9 @@ class EndMap(eqx.Module):
         """On the grid of `guess`, a state near which the paths will end."""
         process, law, shape = bridge.process, bridge.law, guess.shape[:-1]
         start = bridge.on(shape).start
-        if process.is_steady_noise():
-            steps = enough_steps(process, law.duration, law.steps)
+        if process.is_linear or process.is_steady_noise():
+            # A linear process's steps are exact, however long.
+            steps = 1 if process.is_linear else enough_steps(process, law.duration, law.steps)
             law = pilot.measure(process, start, Grid.of(bridge.domain, shape), law.duration, steps)
         fixed = process.on_fixed_basis(start, guess, law.spread[-1])
         law = law.refined(refinement)

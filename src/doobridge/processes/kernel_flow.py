@@ -43,9 +43,9 @@ class KernelFlow(Process):
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         d = x.shape[-1]
         points, centres = x.reshape(-1, d) / self.length, self.centres / self.length
-        bumps = jnp.exp(-sum((points[:, None, k] - centres[None, :, k]) ** 2 for k in range(d)) / 2)
-        weights = self.amplitude * (dw @ self.mixing.T)
-        return jnp.stack([(bumps * row[None]).sum(axis=1) for row in weights], -1).reshape(x.shape)
+        # With the points last, so that the exponential runs along them in vector units.
+        bumps = jnp.exp(-sum((points[None, :, k] - centres[:, k, None]) ** 2 for k in range(d)) / 2)
+        return (self.amplitude * (dw @ self.mixing.T) @ bumps).T.reshape(x.shape)
 
     def dw_shape(self, grid: Grid, d: int) -> Shape:
         return (d, len(self.centres))

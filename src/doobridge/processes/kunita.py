@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from doobridge import arguments
+from doobridge.devices import in_blocks
 from doobridge.domains import Grid, Shape
 from doobridge.processes.base import Process, State
 from doobridge.processes.kernel_flow import KernelFlow
@@ -35,10 +36,15 @@ class KunitaFlow(Process):
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         # With the points last, so that the polynomials run along them in vector units.
-        turns = basis.T @ (x.reshape(-1, x.shape[-1]) / (2 * math.pi * self.length)).T
-        sine, cosine = _sine_and_cosine((turns - jnp.round(turns)).astype(jnp.float32))
-        velocity = dw[:, 0] @ sine + dw[:, 1] @ cosine
-        return self.amplitude / math.sqrt(self.waves) * velocity.T.reshape(x.shape)
+        def velocity(points: Array) -> Array:
+            turns = basis.T @ points
+            sine, cosine = _sine_and_cosine((turns - jnp.round(turns)).astype(jnp.float32))
+            return dw[:, 0] @ sine + dw[:, 1] @ cosine
+
+        points = x.reshape(-1, x.shape[-1]).T / (2 * math.pi * self.length)
+        return (
+            self.amplitude / math.sqrt(self.waves) * in_blocks(velocity, points).T.reshape(x.shape)
+        )
 
     def dw_shape(self, grid: Grid, d: int) -> Shape:
         return (d, 2, self.waves)
