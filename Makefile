@@ -1,30 +1,52 @@
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.12 python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests spend most of their time compiling, so XLA optimises less.
+PYTEST = OPENBLAS_NUM_THREADS=1 XLA_FLAGS=--xla_backend_optimization_level=1 \
+	$(1)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark oldest installs
 
 demo: $(VENV)/.installed
 	$(BIN)/doobridge demo
 
-# The tests spend most of their time compiling, so XLA optimises less.
 test: $(VENV)/.installed-dev
-	OPENBLAS_NUM_THREADS=1 XLA_FLAGS=--xla_backend_optimization_level=1 \
-		$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(call PYTEST,$(BIN))
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/.installed-dev
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build
+
+# EXTRA=benchmark adds the training step's peer, which needs PyTorch.
+benchmark: $(VENV)/.installed-$(or $(EXTRA),dev)
 	$(BIN)/python -m benchmark $(ARGS)
 
-$(VENV)/.installed: pyproject.toml
+oldest: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --clear --python $(firstword $(PYTHONS)) $(VENV)/oldest
+	$(BIN)/uv pip install --python $(VENV)/oldest --resolution lowest-direct --editable '.[dev]'
+	$(call PYTEST,$(VENV)/oldest/bin)
+
+installs: | $(BIN)/pip
+	rm -rf dist && $(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+	set -e; for python in $(PYTHONS); do for source in $(CURDIR)/dist/*.whl git+file://$(CURDIR); do \
+		place=$$(mktemp -d); $$python -m venv $$place; \
+		(cd $$place && bin/pip install --quiet --no-compile $$source && bin/doobridge demo); \
+		rm -r $$place; \
+	done; done
+
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable .
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install --quiet --editable '.[dev]'
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

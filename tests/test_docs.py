@@ -1,5 +1,8 @@
 import json
 import re
+import shutil
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +24,25 @@ def test_the_examples_run(page, run, monkeypatch):
     """Without training, which other tests and the benchmark measure."""
     monkeypatch.setattr(db, "fit", partial(db.fit, iterations=0, far_targets=False))
     exec("\n".join(blocks(page, "python")), {})
+
+
+def test_the_example_of_a_format_is_found_as_one_file(tmp_path):
+    (tmp_path / "xyz.py").write_text(blocks("docs/architecture.md", "python")[-1])
+    (tmp_path / "water.xyz").write_text("3\nwater\nO 0 0 0\nH 0.8 0.6 0\nH -0.8 0.6 0\n")
+    shutil.copytree(ROOT / "src/doobridge", tmp_path / "doobridge")
+    shutil.move(tmp_path / "xyz.py", tmp_path / "doobridge/shapes/formats")
+    program = "import doobridge; assert doobridge.read_shapes('water.xyz')['water'][2, 0] == -0.8"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^::: doobridge\.(\w+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted([*db.__all__, "plots"])
+
+
+def test_the_citation_and_the_changelog_are_of_this_version():
+    assert f"\nversion: {db.__version__}\n" in (ROOT / "CITATION.cff").read_text()
+    assert f"\n## {db.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
 
 
 def test_the_tutorial_leads_from_a_tps_file_to_figures(run):

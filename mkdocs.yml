@@ -1,0 +1,30 @@
+site_name: doobridge
+strict: true
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: null
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_if_no_docstring: true
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Shapes: [tutorial.md, command-line.md, files.md, preparing.md, figures.md]
+  - Processes: [processes.md, fields.md, populations.md, checking.md, likelihoods.md]
+  - Running: [scale.md, safety.md, model-file.md]
+  - Reference: [method.md, benchmark.md, architecture.md, api.md]
