@@ -2,17 +2,18 @@ PYTHON ?= python3
 PYTHONS ?= python3.11 python3.12 python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The tests spend most of their time compiling, so XLA optimises less.
-PYTEST = OPENBLAS_NUM_THREADS=1 XLA_FLAGS=--xla_backend_optimization_level=1 \
-	$(1)/pytest --numprocesses 2 --dist loadgroup
+PYTEST := pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test lint docs benchmark oldest installs
+.PHONY: demo test validate lint docs benchmark oldest installs
 
 demo: $(VENV)/.installed
 	$(BIN)/doobridge demo
 
 test: $(VENV)/.installed-dev
-	$(call PYTEST,$(BIN))
+	$(BIN)/$(PYTEST) -m 'not slow'
+
+validate: $(VENV)/.installed-dev
+	$(BIN)/$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -30,7 +31,7 @@ oldest: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --clear --python $(firstword $(PYTHONS)) $(VENV)/oldest
 	$(BIN)/uv pip install --python $(VENV)/oldest --resolution lowest-direct --editable '.[dev]'
-	$(call PYTEST,$(VENV)/oldest/bin)
+	$(VENV)/oldest/bin/$(PYTEST)
 
 installs: | $(BIN)/pip
 	rm -rf dist && $(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
@@ -44,9 +45,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable .
+	$(BIN)/pip install --quiet --editable .
 	touch $@
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

@@ -12,6 +12,13 @@ from doobridge.cli import main
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+def pytest_configure():
+    """For the workers. The tests spend most of their time compiling, so XLA optimises less."""
+    older_emitters = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+    os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=1{older_emitters}")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _compiled_code(tmp_path_factory):
     """One cache for this run's workers and child processes, and none in the user's home."""
@@ -20,7 +27,7 @@ def _compiled_code(tmp_path_factory):
     settings = {
         "jax_compilation_cache_dir": str(folder),
         "jax_persistent_cache_min_compile_time_secs": 0,
-        "jax_compilation_cache_max_size": 10**9,
+        "jax_compilation_cache_max_size": -1,
     }
     for name, value in settings.items():
         jax.config.update(name, value)

@@ -51,7 +51,7 @@ def test_standard_errors_are_honest():
 
 def test_kunita_bridges_are_calibrated_where_the_straight_line_is_not():
     start, flow = ellipse(128), db.KunitaFlow(0.2, 0.4)
-    learned = db.fit(flow, start, domain=db.Circle(), points=32, iterations=1200)
+    learned = db.fit(flow, start, domain=db.Circle(), points=32)
     errors, sd = calibration_errors(learned, start, 1000)
     assert np.all(np.abs(errors) < 0.03 + 2 * sd)
     line = db.fit(flow, start, domain=db.Circle(), iterations=0).check(1500)

@@ -12,6 +12,7 @@ from doobridge.numerics import gaussian_kernel
 WAVE = np.cos(2 * np.pi * db.Circle().coordinates(64))
 
 
+@pytest.mark.slow
 def test_sample_trains_for_a_far_target_and_leaves_the_model(tmp_path, capsys):
     final = 3 * WAVE[::2]
     model = db.fit(GEOMETRIC.process(), GEOMETRIC.start(16), domain=db.Circle(), iterations=800)
@@ -60,6 +61,7 @@ def test_a_far_bridge_under_a_nonlinear_drift_has_the_right_law(tmp_path, capsys
         assert values.std() == pytest.approx(sd, rel=0.05)
 
 
+@pytest.mark.slow
 def test_the_drift_is_right_around_a_far_bridge_and_at_home():
     process = db.SDE(lambda t, x, s: 0.125 * x, lambda t, x, s, dw: 0.5 * x * dw)
     model = db.fit(process, [[1.0]], domain=db.Points(), target=[[np.exp(-3)]], iterations=500)
@@ -70,6 +72,7 @@ def test_the_drift_is_right_around_a_far_bridge_and_at_home():
         assert np.linalg.norm((model.drift(0.7, x) - exact) / x) < 0.1 * np.linalg.norm(exact / x)
 
 
+@pytest.mark.slow
 def test_with_weak_noise_the_kunita_bridge_follows_the_geodesic(tmp_path):
     start, middle, target = whirl(32)
     flow = db.KunitaFlow(0.05, 0.8)

@@ -48,9 +48,10 @@ def test_weights_remove_the_error_of_an_untrained_operator():
 def test_landmarks_under_a_flow_have_a_density_that_noisy_views_approach():
     start = np.array([[0.0, 0.0], [0.6, 0.1]])
     target = start + np.array([[0.1, 0.05], [-0.1, 0.1]])
-    model = db.fit(db.KunitaFlow(0.15, 0.5), start, domain=db.Points(), steps=25, iterations=300)
+    model = db.fit(db.KunitaFlow(0.15, 0.5), start, domain=db.Points(), steps=25, iterations=0)
     exact, noisy = model.log_likelihood(target, n=500), model.log_likelihood(target, noise=0.03)
     assert (exact.kind, noisy.kind) == ("transition density", "observation noise")
+    assert noisy.ess > 0.6  # from the linearised posterior as it is, one chain can outweigh all
     error = np.hypot(exact.standard_error, noisy.standard_error)
     assert exact.value == pytest.approx(noisy.value, abs=0.05 + 4 * error)
 

@@ -49,6 +49,7 @@ def test_brownian_motion_on_a_clock():
     assert_gaussian(values, np.sin(1) + (5 - np.sin(2)) / 8, np.sqrt(1 / 3 * 7 / 8))
 
 
+@pytest.mark.slow
 def test_coupled_components_with_different_units():
     """A rotation is linear but not in the known part, so the operator has to learn it."""
     unit, angle = np.array([[1e-3, 1e3]]), 1.5
@@ -64,6 +65,7 @@ def test_coupled_components_with_different_units():
     assert np.abs(values.std(axis=0) / 0.5 - 1).max() < 0.05
 
 
+@pytest.mark.slow
 def test_the_operator_alone_learns_the_singular_drift():
     domain = db.Interval(-1, 1)
     start = domain.coordinates(64) ** 2

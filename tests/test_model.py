@@ -92,7 +92,6 @@ def test_landmarks_train_on_a_subset_and_survive_saving(tmp_path):
     paths = db.load(tmp_path / "points.bridge").sample(1.05 * start).values
     np.testing.assert_array_equal(paths, model.sample(1.05 * start).values)
     np.testing.assert_array_equal(model.domain.coordinates(30), start)
-    assert model.check(500).passed
     with pytest.raises(db.InputError, match="start's 30 points"):
         model.sample(start[:12])
 
@@ -148,6 +147,13 @@ assert abs(logs.mean()) < 0.02 and abs(logs.std() - 0.25) < 0.01, (logs.mean(), 
 """
     environment = os.environ | {"JAX_ENABLE_X64": "1"}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
+
+
+@pytest.mark.slow
+def test_landmarks_beyond_the_training_subset_are_calibrated():
+    start, flow = np.random.default_rng(0).normal(size=(30, 3)), db.KunitaFlow(0.1, 1.0)
+    model = db.fit(flow, start, domain=db.Points(), points=12, steps=10, iterations=100)
+    assert model.check(500).passed
 
 
 def test_the_order_of_landmarks_does_not_matter():

@@ -26,6 +26,7 @@ def test_geometric_bridge(geometric_model):
 
 
 @pytest.mark.parametrize("name", [name for name in OTHERS if "t³" in name])
+@pytest.mark.slow
 def test_a_field_on_a_clock(name):
     field, given, points = OTHERS[name]
     model = db.fit(
@@ -39,6 +40,7 @@ def test_a_field_on_a_clock(name):
     assert field.drift_error(model.drift, points) < line / 4
 
 
+@pytest.mark.slow
 def test_quiet_points_are_as_right_as_loud_ones():
     def start(s):
         return jnp.exp(3 * jnp.sin(2 * np.pi * s))

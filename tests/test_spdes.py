@@ -41,6 +41,7 @@ def test_the_heat_drift_and_free_paths_on_an_insulated_interval():
     )
 
 
+@pytest.mark.slow
 def test_allen_cahn_is_calibrated_at_512_points_where_the_known_part_is_not():
     start = 0.5 * np.sin(2 * np.pi * db.Circle().coordinates(512))
     problem = db.AllenCahn(0.002, 0.5, 0.3), start

@@ -10,7 +10,8 @@ from typing import NoReturn
 
 from doobridge.errors import InputError
 
-_CACHE_BYTES = 500_000_000
+# JAX reads through the whole cache before it adds to it, so a large one would slow each compilation.
+_CACHE_BYTES = 50_000_000
 
 
 def keep_compiled_code() -> None:

@@ -1,5 +1,6 @@
 """A noisy or partial view of the end state, and the Gaussian that approximates its posterior."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -130,6 +131,15 @@ class Linearised:
                 break
             level = needed
         return level
+
+    def widened(self, surprises: Float[np.ndarray, "n seen"]) -> Self:
+        """With the scatter of the true misfits about the linear ones counted as more noise."""
+        # Twice the deviation, as the scatter is quadratic in the noise and has heavy tails.
+        wider, shrinking = copy.copy(self), (1 + np.var(2 * surprises @ self.left, axis=0)) ** -0.5
+        wider.gains = self.gains * shrinking
+        wider.data = self.data + self.left @ (self.data @ self.left * (shrinking - 1))
+        wider.mean = wider.solve(wider.data)
+        return wider
 
     def chunks(self, n: int) -> list[int]:
         """Equal numbers of chains that add up to at least `n`, each with room for its noise."""

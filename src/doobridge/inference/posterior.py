@@ -74,6 +74,10 @@ def log_evidence_weights(
     """Annealed importance sampling: the mean weight is the density of the observation."""
     linear = Linearised(bridge, observation, refinement)
     count = int(np.clip(30 * nonlinearity(linear) ** 2, *_TEMPERATURES))
+    # From a start that is narrower than the posterior, a rare chain would get a huge weight.
+    trial = _Chains(linear, 64, np.random.default_rng(0))
+    surprises = linear.misfit(trial.leads, trial.rests) - linear.predict(trial.leads)
+    linear = linear.widened(surprises[np.isfinite(surprises).all(axis=1)])
 
     def run(index: int, size: int) -> np.ndarray:
         chains = _Chains(linear, size, generator(seed, Stream.POSTERIOR, refinement, index))
