@@ -39,7 +39,7 @@ def diffrax_paths(drift, matrix, noises, start, n, steps=100):
 
 def problems():
     """Name, process, start, paths, and the drift, noise matrix and noise shape for Diffrax."""
-    for points, n in ((16, 16384), (128, 4096), (1024, 512)):
+    for points, n in ((1, 65536), (16, 16384), (128, 4096), (1024, 512)):
         basis, start = GEOMETRIC.basis(points), np.asarray(GEOMETRIC.start(points))
         process = db.SDE(
             lambda t, x, s: 0.125 * x, lambda t, x, s, dw: x * (GEOMETRIC.modes(s) @ dw), (8, 1)

@@ -66,4 +66,5 @@ def _resolving(process: Process, start: np.ndarray, domain: Domain, duration: fl
 @compiled
 def _draws(process: Process, x: Array, grid: Grid, times: Array, key: PRNGKeyArray) -> Array:
     keys = jax.random.split(key, len(times))
-    return jax.vmap(lambda t, key: process.random_noise(t, x, grid, key))(times, keys)
+    dw, bases = jax.vmap(lambda key: process.draw(key, grid, x.shape[-1]))(keys)
+    return jax.vmap(lambda t, dw, basis: process.noise(t, x, grid, dw, basis))(times, dw, bases)

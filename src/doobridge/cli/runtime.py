@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from doobridge.errors import InputError
 
-# JAX reads through the whole cache before it adds to it, so a large one would slow each compilation.
+# JAX reads through the whole cache before it adds to it, so a large one would slow compilation.
 _CACHE_BYTES = 50_000_000
 
 

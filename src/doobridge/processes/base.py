@@ -81,11 +81,13 @@ class Process(eqx.Module):
 
     def draw(self, key: PRNGKeyArray, grid: Grid, d: int) -> tuple[Array, Array]:
         """A `dw` of unit variance, and its basis."""
-        shapes = self.dw_shape(grid, d), self.basis_shape(d)
-        sizes = [math.prod(shape) for shape in shapes]
-        dw, basis = jnp.split(normal(key, sum(sizes)), sizes[:1])
-        return dw.reshape(shapes[0]), basis.reshape(shapes[1])
+        return self.arranged(normal(key, self.draw_size(grid, d)), grid, d)
 
-    def random_noise(self, t: Array, x: State, grid: Grid, key: PRNGKeyArray) -> State:
-        """The noise of a step of unit length."""
-        return self.noise(t, x, grid, *self.draw(key, grid, x.shape[-1]))
+    def draw_size(self, grid: Grid, d: int) -> int:
+        """How many normal numbers a step takes."""
+        return math.prod(self.dw_shape(grid, d)) + math.prod(self.basis_shape(d))
+
+    def arranged(self, numbers: Array, grid: Grid, d: int) -> tuple[Array, Array]:
+        """That many numbers, as a `dw` and its basis."""
+        dw, basis = jnp.split(numbers, [math.prod(shape := self.dw_shape(grid, d))])
+        return dw.reshape(shape), basis.reshape(self.basis_shape(d))

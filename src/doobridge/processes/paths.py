@@ -111,6 +111,8 @@ def collect(
 ) -> Float[np.ndarray, "n times *grid d"]:
     """Fill `values` with `reference` plus the deviations that `run` records for chunks of paths."""
     n, size = len(values), _chunk_size(values.shape)
+    # Whole, so that NumPy adds it to a path in one run.
+    reference = np.ascontiguousarray(reference) if n > size > 1 else reference
     # A slice, where the times come in order, takes no copy.
     order: Any = slice(len(rows)) if np.array_equal(rows, np.arange(len(rows))) else rows
 

@@ -1,6 +1,9 @@
 """Random keys from a user's seed."""
 
+import math
+from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -49,11 +52,14 @@ def path_keys(key: PRNGKeyArray, paths: Array) -> PRNGKeyArray:
 
 
 def normal(key: PRNGKeyArray, size: int) -> Float[Array, " size"]:
-    """Standard normal numbers, drawn once and as one flat vector."""
+    """`jax.random.normal`, as one flat vector. Its two halves are faster apart than fused."""
+    least = np.nextafter(np.float32(-1), np.float32(0))
+    even = _once(lambda: jax.random.uniform(key, (size,), jnp.float32, least, 1), size)
+    return _once(lambda: math.sqrt(2) * jax.lax.erf_inv(even), size)
+
+
+def _once(numbers: Callable[[], Array], size: int) -> Array:
     # On a CPU, XLA would fuse the generator into each use, and run it again for every point. It
     # ignores a plain barrier, but does not fuse across a branch that it cannot predict.
-    return jax.lax.cond(
-        jax.lax.optimization_barrier(True),
-        lambda: jax.random.normal(key, (size,), jnp.float32),
-        lambda: jnp.zeros(size, jnp.float32),
-    )
+    zeros = partial(jnp.zeros, size, jnp.float32)
+    return jax.lax.cond(jax.lax.optimization_barrier(True), numbers, zeros)

@@ -1,5 +1,6 @@
 """Unconditioned paths, by Euler-Maruyama, with any damping taken exactly."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,10 @@ from doobridge.errors import InputError
 from doobridge.processes.base import Process
 from doobridge.processes.paths import Paths, collect, record, room_for, slots_of, steps_at
 from doobridge.processes.probe import check_process
-from doobridge.processes.randomness import Stream, path_keys, random_key
+from doobridge.processes.randomness import Stream, normal, path_keys, random_key
+
+# A few numbers at each step would not fill a vector unit.
+_DRAWN_AT_ONCE = 2048
 
 
 def simulate(
@@ -75,14 +79,26 @@ def _euler(
     damping = process.damping(grid)
     fading = damping.mix((jnp.expm1(-damping.rates * dt), start))
 
-    def step(deviation: Array, key: PRNGKeyArray, i: Array) -> Array:
+    d, steps = start.shape[-1], len(slots) - 1
+    size = process.draw_size(grid, d)
+
+    def step(deviation: Array, numbers: Array, i: Array) -> Array:
         t, x = i * dt, start + deviation
-        noise = process.random_noise(t, x, grid, jax.random.fold_in(key, i))
+        noise = process.noise(t, x, grid, *process.arranged(numbers, grid, d))
         after = damping.step(dt, 0.0, deviation, process.drift(t, x, grid), noise)
         return after + fading.astype(jnp.float32) if damping else after
 
     def share(paths: Array) -> Array:
-        keys, first = path_keys(key, paths), jnp.zeros((len(paths), *start.shape), jnp.float32)
-        return record(lambda z, i: jax.vmap(step, (0, 0, None))(z, keys, i), first, slots, kept)
+        draws = _draws(path_keys(key, paths), steps, size)
+        first = jnp.zeros((len(paths), *start.shape), jnp.float32)
+        return record(lambda z, i: jax.vmap(step, (0, 0, None))(z, draws(i), i), first, slots, kept)
 
     return mapped(share, paths)
+
+
+def _draws(keys: PRNGKeyArray, steps: int, size: int) -> Callable[[Array], Array]:
+    """A function from a step to `size` normal numbers for each path."""
+    if steps * size > _DRAWN_AT_ONCE:
+        return lambda i: jax.vmap(lambda key: normal(jax.random.fold_in(key, i), size))(keys)
+    table = jax.vmap(lambda key: normal(key, steps * size).reshape(steps, size))(keys)
+    return lambda i: table[:, i]
