@@ -16,6 +16,9 @@ from doobridge.operator.plan import Passage
 
 Field = Float[Array, "points channels samples"]
 
+# With fewer samples a product for each point is too small to pay, so one runs along the points.
+_FEW_SAMPLES = 32
+
 
 def _normal(random: np.random.Generator, shape: tuple[int, ...], gain: float) -> Array:
     weights = random.normal(0, gain / np.sqrt(shape[-1]), shape)
@@ -38,6 +41,8 @@ class Pointwise(eqx.Module):
         self.weight = _normal(random, (outputs, inputs), gain)
 
     def __call__(self, values: Array) -> Array:
+        if values.shape[-1] < _FEW_SAMPLES:
+            return (values.mT @ self.weight.T).mT
         return jnp.broadcast_to(self.weight, (*values.shape[:-2], *self.weight.shape)) @ values
 
 
