@@ -40,6 +40,13 @@ def test_a_mesh_reads_whole_or_not_at_all(tmp_path, name):
             db.read_shapes(path)
 
 
+@pytest.mark.parametrize("vertex", [4, 10**30])
+def test_a_face_with_an_absent_vertex_is_refused(tmp_path, vertex):
+    (tmp_path / "a.obj").write_text(f"v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 {vertex}\n")
+    with pytest.raises(db.InputError, match="not a whole mesh"):
+        db.read_shapes(tmp_path / "a.obj")
+
+
 def test_two_meshes_give_a_figure_and_a_series_for_paraview(run):
     for name, points, faces in (
         ("a", POINTS, FACES),

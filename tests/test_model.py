@@ -173,7 +173,7 @@ def test_the_order_of_landmarks_does_not_matter():
     sorted(Path(__file__).parent.glob("format_*/*.bridge")),
     ids=lambda path: str(path)[-20:],
 )
-def test_a_model_of_an_earlier_format_has_the_drift_that_it_was_saved_with(path, tmp_path):
+def test_a_model_of_any_format_has_the_drift_that_it_was_saved_with(path, tmp_path):
     process = db.SDE(lambda t, x, s: -(x**3), lambda t, x, s, dw: (1 + s**2) * jnp.cos(x) * dw)
     process = process if path.stem == "own" else None
     db.load(path, process).save(tmp_path / "again")

@@ -50,14 +50,15 @@ def read(path: Path, content: bytes) -> list[Record]:
         try:
             mesh = getattr(meshio, name).read(source)
             points = np.array(mesh.points, float)
-            blocks = [b.data for b in mesh.cells if b.type in ("triangle", "quad", "polygon")]
+            polygons = [b for b in mesh.cells if b.type in ("triangle", "quad", "polygon")]
+            blocks = [np.asarray(block.data, int) for block in polygons]
         except Exception as error:
             raise InputError(f"not a whole mesh ({type(error).__name__}: {error})") from None
     stated = re.findall(rb"element (?:vertex|face) (\d+)", content[:4096]) if name == "ply" else []
     if sum(map(int, stated)) > len(points) + sum(len(block.data) for block in mesh.cells):
         raise InputError("not a whole mesh: it has fewer vertices or faces than its header says")
     fans = [block[:, [0, k, k + 1]] for block in blocks for k in range(1, block.shape[1] - 1)]
-    faces = np.concatenate(fans).astype(int) if fans else None
+    faces = np.concatenate(fans) if fans else None
     if points.ndim != 2 or (faces is not None and np.any((faces < 0) | (faces >= len(points)))):
         raise InputError("not a whole mesh: it has no vertices, or a face has one that is absent")
     return [Record(points, parts={"vertices": slice(0, len(points))}, faces=faces)]
