@@ -62,3 +62,12 @@ def test_an_sde_has_no_parameters():
     process = db.SDE(lambda t, x, s: 0.0, lambda t, x, s, dw: dw)
     with pytest.raises(db.InputError, match="no float attributes"):
         db.estimate(process, np.zeros((4, 1)), np.ones((3, 4, 1)), domain=db.Circle())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_finer_than_the_points_used_keeps_the_variance_of_the_data(seed):
+    # Amplitude and observation noise cannot be told apart here, but their sum is known to 5%.
+    start, where = np.zeros((40, 40, 1)), {"domain": db.Rectangle()}
+    ends = db.simulate(db.Brownian(0.2, 0.03), start, n=12, steps=1, seed=seed, **where)
+    found = db.estimate(db.Brownian(0.3, 0.045), start, ends.values[:, -1], **where)
+    assert np.hypot(found.process.amplitude, found.noise) == pytest.approx(0.2, rel=0.2)

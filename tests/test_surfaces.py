@@ -55,6 +55,8 @@ def test_noise_has_its_kernel_everywhere_poles_and_seam_included(domain):
         kernel = np.exp(-(gaps**2) / (2 * length**2)).sum(axis=-1).prod(axis=-1)
     root = root.reshape(70, -1)
     np.testing.assert_allclose(root @ root.T, kernel / kernel[0, 0], atol=2e-4)
+    correlation = domain.correlation(grid, length, np.arange(70))
+    np.testing.assert_allclose(correlation, root @ root.T, atol=1e-5)
 
 
 def test_the_papers_sphere_grows_as_a_brownian_bridge():

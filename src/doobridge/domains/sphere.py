@@ -79,18 +79,30 @@ class Sphere(Domain):
             raise InputError(
                 f"on Sphere(), length must be {_REACH / _MOST_DEGREES:.3f} radians or more"
             )
-        degrees = math.ceil(_REACH / length) + 1
-        return (2, degrees, degrees)
+        return (2, degrees := len(_spectrum(length)), degrees)
 
     def field(self, white: Array, grid: Shape, length: float) -> Array:
-        degree = np.arange(white.shape[1])
-        power = np.exp(-degree * (degree + 1) * length**2 / 2)
-        table = _legendre(grid[0], len(degree) - 1) * np.sqrt(power / (power @ (2 * degree + 1)))
+        degree = np.arange(len(power := _spectrum(length)))
+        table = _legendre(grid[0], len(degree) - 1) * np.sqrt(power)
         angles = degree[:, None] * _longitudes(grid[1])
         waves = np.stack([np.cos(angles), np.sin(angles)]) * np.sqrt(1 + (degree > 0))[:, None]
         xp: Any = white.__array_namespace__()
         rings = xp.einsum("mil,cmld->cmid", table.astype(white.dtype), white, optimize=True)
         return xp.einsum("cmj,cmid->ijd", waves.astype(white.dtype), rings, optimize=True)
+
+    def correlation(self, grid: Shape, length: float, seen: np.ndarray) -> np.ndarray:
+        """By the addition theorem. A search for the length may pass below the least there is."""
+        power, places = _spectrum(max(length, _REACH / _MOST_DEGREES)), self.embedding(grid)[seen]
+        return np.polynomial.legendre.legval(
+            places @ places.T, power * (2 * np.arange(len(power)) + 1)
+        )
+
+
+def _spectrum(length: float) -> Float[np.ndarray, " degrees"]:
+    """The variance in each harmonic of a degree."""
+    degree = np.arange(math.ceil(_REACH / length) + 1)
+    power = np.exp(-degree * (degree + 1) * length**2 / 2)
+    return power / (power @ (2 * degree + 1))
 
 
 def _colatitudes(rows: int) -> np.ndarray:

@@ -124,10 +124,10 @@ def estimate(
     reach[:-1][errors[:-1] > _UNDETERMINED] = np.inf
     low, high = (
         family.parameters(end) | {"noise": float(np.sqrt(max(end[-1], 0)))}
-        for end in (best - reach, np.append(best[:-1], max(best[-1], 0)) + reach)
+        for end in (best - reach, best + reach)
     )
     intervals = {name: (low[name], high[name]) for name in low}
-    noise = float(np.sqrt(max(best[-1], 0)))
+    noise = float(np.sqrt(best[-1]))
     return Estimate(family.at(best), noise, intervals, level, len(targets), profiles)
 
 
@@ -185,16 +185,21 @@ def _correct(fit: GaussianFit, theta: np.ndarray, seed: int) -> tuple[np.ndarray
     Returns them, with the noise's variance last, and their covariance.
     """
     family, score = fit.family, fit.score(theta)
-    scale = np.sqrt(np.maximum(np.diag(score.information), 1e-300))
-    regular = score.information / np.outer(scale, scale) + 1e-9 * np.eye(len(scale))
-    inverse = np.linalg.inv(regular) / np.outer(scale, scale)
+    # A vague prior on the logarithms, for a parameter that the data say nothing about.
+    vague = np.append(np.full(len(theta) - 1, (10 * _UNDETERMINED) ** -2), 0) / len(fit.moves)
+    information = score.information + np.diag(vague)
+    scale = np.sqrt(np.outer(np.diag(information), np.diag(information)))
+    inverse = np.linalg.inv(information / scale + 1e-9 * np.eye(len(scale))) / scale
     observed, best = score(fit.moves).mean(axis=0), np.append(theta[:-1], np.exp(2 * theta[-1]))
     white = np.random.default_rng(seed + 1).standard_normal((_CORRECTION_PATHS, len(score.mean)))
     for _ in range(2):
-        variance = max(best[-1], 0)
+        variance = best[-1]
         moves = family.draw(best, _CORRECTION_PATHS, seed, family.steps)
         scores = score(moves + np.sqrt(variance) * white)
         step = inverse @ (observed - scores.mean(axis=0))
+        # The variance stops at zero, or the amplitude could grow to pay for a negative one.
+        step[:-1] -= inverse[-1, :-1] * min(variance + step[-1], 0) / inverse[-1, -1]
+        step[-1] = max(step[-1], -variance)
         # Along a ridge the step is arbitrary, and the interval will say so.
         step /= max(np.abs(step[:-1]).max(initial=0) / 0.5, 1)
         best = np.append(best[:-1], variance) + step
