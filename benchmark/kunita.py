@@ -63,6 +63,8 @@ def kunita(options):
     for name, (shape, flow, points) in SHAPES.items():
         start = shape(4 * points)
         methods = {"straight line": {"iterations": 0}, "paper as written": PAPER, "doobridge": {}}
+        if name == "curve in 3-D":
+            methods["3,000 iterations"] = {"iterations": 3000}
         for method, settings in methods.items():
             if settings is PAPER and name != "ellipse":
                 continue

@@ -62,11 +62,22 @@ def points(options):
 
 
 def longer(options):
-    heading("The geometric field, by length of training", "iterations", "drift error", "yardsticks")
-    for iterations in (1000, 3000, 10_000, 60_000):
-        problem, where = (GEOMETRIC.process(), GEOMETRIC.start(16)), {"domain": db.Circle()}
-        model, cost = timed(db.fit, *problem, **where, points=16, iterations=iterations)
-        row(iterations, f"{GEOMETRIC.drift_error(model.drift):.2%}", f"{cost:.0f}")
+    heading(
+        "The geometric field, by length of training",
+        *("iterations", "steps", "drift error, by seed", "yardsticks"),
+    )
+    problem = GEOMETRIC.process(), GEOMETRIC.start(16)
+    fit = partial(timed, db.fit, *problem, domain=db.Circle(), points=16)
+    for iterations, steps in (
+        (1000, 100),
+        (3000, 100),
+        (20_000, 100),
+        (100_000, 100),
+        (20_000, 400),
+    ):
+        fits = [fit(iterations=iterations, steps=steps, seed=seed) for seed in range(3)]
+        errors = ", ".join(f"{GEOMETRIC.drift_error(model.drift):.2%}" for model, _ in fits)
+        row(f"{iterations:,}", steps, errors, f"{np.mean([cost for _, cost in fits]):.0f}")
 
 
 def many(options):
