@@ -56,18 +56,20 @@ SHAPES = {
     "butterfly": (butterfly, db.KunitaFlow(0.08, 0.25), 64),
     "curve in 3-D": (knot, db.KunitaFlow(0.25, 0.7), 24),
 }
+OTHER_METHODS = {
+    "ellipse": {"paper as written": PAPER},
+    "curve in 3-D": {"3,000 iterations": {"iterations": 3000}},
+}
 
 
 def kunita(options):
     heading("Kunita calibration: error at half time", "shape", "method", *STATISTICS, "yardsticks")
     for name, (shape, flow, points) in SHAPES.items():
         start = shape(4 * points)
-        methods = {"straight line": {"iterations": 0}, "paper as written": PAPER, "doobridge": {}}
-        if name == "curve in 3-D":
-            methods["3,000 iterations"] = {"iterations": 3000}
+        methods = {"straight line": {"iterations": 0}, "doobridge": {}} | OTHER_METHODS.get(
+            name, {}
+        )
         for method, settings in methods.items():
-            if settings is PAPER and name != "ellipse":
-                continue
             model, cost = timed(db.fit, flow, start, domain=db.Circle(), points=points, **settings)
             errors = zip(*calibration_errors(model, start, 4000), strict=True)
             cells = [f"{error:+.1%} ± {sd:.1%}" for error, sd in errors]

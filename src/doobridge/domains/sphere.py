@@ -16,6 +16,7 @@ from doobridge.errors import InputError
 
 # A kernel's spectrum has fallen to 4e-5 at this many degrees over its length.
 _REACH, _MOST_DEGREES = 4.5, 256
+_LEAST_LENGTH = _REACH / _MOST_DEGREES
 
 
 @dataclass(frozen=True)
@@ -75,14 +76,14 @@ class Sphere(Domain):
         return mean + Circle().interpolate(rings, grid[1:]).swapaxes(0, 1)
 
     def field_shape(self, grid: Shape, length: float) -> Shape:
-        if _REACH / length > _MOST_DEGREES:
-            raise InputError(
-                f"on Sphere(), length must be {_REACH / _MOST_DEGREES:.3f} radians or more"
-            )
-        return (2, degrees := len(_spectrum(length)), degrees)
+        if length < _LEAST_LENGTH:
+            raise InputError(f"on Sphere(), length must be {_LEAST_LENGTH:.3f} radians or more")
+        degrees = len(_spectrum(length))
+        return (2, degrees, degrees)
 
     def field(self, white: Array, grid: Shape, length: float) -> Array:
-        degree = np.arange(len(power := _spectrum(length)))
+        power = _spectrum(length)
+        degree = np.arange(len(power))
         table = _legendre(grid[0], len(degree) - 1) * np.sqrt(power)
         angles = degree[:, None] * _longitudes(grid[1])
         waves = np.stack([np.cos(angles), np.sin(angles)]) * np.sqrt(1 + (degree > 0))[:, None]
@@ -92,7 +93,7 @@ class Sphere(Domain):
 
     def correlation(self, grid: Shape, length: float, seen: np.ndarray) -> np.ndarray:
         """By the addition theorem. A search for the length may pass below the least there is."""
-        power, places = _spectrum(max(length, _REACH / _MOST_DEGREES)), self.embedding(grid)[seen]
+        power, places = _spectrum(max(length, _LEAST_LENGTH)), self.embedding(grid)[seen]
         return np.polynomial.legendre.legval(
             places @ places.T, power * (2 * np.arange(len(power)) + 1)
         )

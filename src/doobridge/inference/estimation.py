@@ -202,7 +202,7 @@ def _correct(fit: GaussianFit, theta: np.ndarray, seed: int) -> tuple[np.ndarray
         step[-1] = max(step[-1], -variance)
         # Along a ridge the step is arbitrary, and the interval will say so.
         step /= max(np.abs(step[:-1]).max(initial=0) / 0.5, 1)
-        best = np.append(best[:-1], variance) + step
+        best = best + step
     share = 1 / len(fit.moves) + 1 / _CORRECTION_PATHS
     if share * np.diag(inverse)[:-1].max(initial=0) > _UNDETERMINED**2:
         return best, share * inverse
