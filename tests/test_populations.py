@@ -7,7 +7,7 @@ import pytest
 import doobridge as db
 from benchmark.drift import ellipse
 from benchmark.populations import POPULATIONS, members
-from doobridge.bridge import routing
+from doobridge.model import routing
 
 FIELD, SPREAD = POPULATIONS["sinh"]
 STARTS = np.array([member.start(16) for member in members(FIELD, SPREAD, 12, seed=0)])

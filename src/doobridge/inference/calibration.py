@@ -5,22 +5,18 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import special
 
-from doobridge.bridge import Bridge
-from doobridge.bridge.sampling import bridge_states, free_states
 from doobridge.domains import Shape
 from doobridge.errors import InputError
 from doobridge.numerics import ratio
-from doobridge.processes.randomness import Stream, random_key
 
 TOLERANCE, STANDARD_ERRORS = 0.03, 3.0
 # Second differences below this share of the spread are float32's rounding.
 _SMOOTH = 1e-5
 
 States = Float[np.ndarray, "n points d"]
-Sampler = Callable[[np.ndarray, float], Any]
 
 
 @dataclass(frozen=True)
@@ -75,38 +71,39 @@ class Calibration:
 
 
 def calibrate(
-    bridge: Bridge,
-    grid: Shape,
-    n: int,
-    step: int,
-    seed: int,
-    sampler: Sampler | None,
-    progress: bool,
+    free: Callable[[np.ndarray], Float[np.ndarray, "n times *grid d"]],
+    bridged: Callable[[np.ndarray, np.ndarray], Float[np.ndarray, "n times *grid d"]],
+    wanted: Int[np.ndarray, " times"],
+    steps: int,
+    duration: float,
+    neighbours: Int[np.ndarray, "triples 3"],
+    centres: Float[np.ndarray, "times+1 *grid d"] | None = None,
 ) -> Calibration:
-    if not 0 < step < bridge.steps:
-        raise InputError("calibration needs a time strictly between the two ends")
-    wanted, time = np.array([step, bridge.steps]), step * bridge.law.duration / bridge.steps
-    free = free_states(bridge, grid, n, wanted, random_key(seed, Stream.CHECK, 0))
-    if sampler is None:
-        key = random_key(seed, Stream.CHECK, 1)
-        bridged = bridge_states(bridge, free[:, 1], wanted[:1], key, progress)[:, 0]
-    elif (bridged := np.asarray(sampler(free[:, 1], time))).shape != free[:, 0].shape:
-        raise InputError(f"the sampler must return {free[:, 0].shape}, not {bridged.shape}")
+    """Compare the law of `(X_t, X_T)` with that of `(Y_t, X_T)`, for bridges `Y` to `X_T`.
 
-    centres = bridge.on(grid).centre(wanted * (bridge.law.steps // bridge.steps))
-    centre, last = centres.reshape(2, -1, free.shape[-1])
-    truth, ours, end = (x.reshape(n, *centre.shape) for x in (free[:, 0], bridged, free[:, 1]))
+    `free(steps)` gives unconditioned paths after those steps, and `bridged(ends, steps)` one
+    bridge to each end. `centres` is the noise-free path at the `wanted` steps and at the end; by
+    default, the mean of the free paths.
+    """
+    if not np.all((wanted > 0) & (wanted < steps)):
+        raise InputError("calibration needs a time strictly between the two ends")
+    states = free(np.append(wanted, steps))
+    n, _, *grid, d = states.shape
+    bridges = bridged(states[:, -1], wanted)
+    centres = states.mean(axis=0) if centres is None else centres
+    centre, last = centres[[0, -1]].reshape(2, -1, d)
+    truth, ours, end = (x.reshape(n, -1, d) for x in (states[:, 0], bridges[:, 0], states[:, -1]))
     moves = np.stack([truth, ours]) - centre
     rows = [
         *_coarse(moves, end - last),
-        *_fine(moves, centre, bridge.domain.neighbours(grid)),
+        *_fine(moves, centre, neighbours),
     ]
     # Each bridge shares its end with one free path, so their difference is what varies.
     statistics = [
         Statistic(name, float(np.mean(b - a)), float(np.std(b - a, ddof=1) / np.sqrt(n)))
         for name, (a, b) in rows
     ]
-    return Calibration(tuple(statistics), n, grid, time)
+    return Calibration(tuple(statistics), n, tuple(grid), wanted[0] * duration / steps)
 
 
 def _coarse(moves: np.ndarray, end: States) -> Iterator[tuple[str, np.ndarray]]:

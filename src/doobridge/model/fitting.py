@@ -8,12 +8,13 @@ import numpy as np
 
 from doobridge import arguments
 from doobridge.bridge import Settings
-from doobridge.bridge.learning import learn, untrained
 from doobridge.bridge.population import most_central
+from doobridge.bridge.untrained import untrained
 from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
 from doobridge.files import make_folder
 from doobridge.model import file
+from doobridge.model.learning import learn
 from doobridge.model.model import Model
 from doobridge.processes import Process
 from doobridge.processes.simulation import checked_problem

@@ -14,16 +14,17 @@ from doobridge import arguments
 from doobridge.bridge import Bridge, Settings
 from doobridge.bridge.drift import drift
 from doobridge.bridge.itinerary import Itinerary, joined
-from doobridge.bridge.routing import Router, bridge_from
 from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
-from doobridge.inference.calibration import Calibration, Sampler, calibrate
+from doobridge.inference.calibration import Calibration
 from doobridge.inference.likelihood import Likelihood, observation_density, transition_density
 from doobridge.inference.observation import Observation
 from doobridge.inference.posterior import posterior_ends
 from doobridge.inference.weights import MOST_VALUES, WeightedPaths, has_density, weighted_states
 from doobridge.model import file
+from doobridge.model.checking import Sampler, checked
 from doobridge.model.pairing import pairs_of
+from doobridge.model.routing import Router, bridge_from
 from doobridge.processes import Paths, Process
 from doobridge.processes.paths import room_for, steps_at
 from doobridge.processes.randomness import Stream, generator, random_key
@@ -251,7 +252,7 @@ class Model:
         if start is None and self._bridge.starts is not None:
             start = generator(seed, Stream.CHECK).choice(self._bridge.starts)
         bridge = self._router_from(start).fitted[0]
-        return calibrate(bridge, grid, n, int(step), seed, sampler, progress)
+        return checked(bridge, grid, n, np.array([step]), seed, sampler, progress)
 
     def drift(self, t: Any, x: Any, start: Any = None) -> Array:
         """`G` at the forward time `t` and the state `x`: the reversed bridge's drift is `-f + G`.

@@ -6,9 +6,10 @@ import numpy as np
 
 from doobridge.bridge.itinerary import Itinerary
 from doobridge.bridge.learned import Bridge
-from doobridge.bridge.learning import from_one_start, learn, learn_far
 from doobridge.bridge.population import most_central
 from doobridge.bridge.support import check_support
+from doobridge.bridge.untrained import from_one_start
+from doobridge.model.learning import learn, learn_far
 
 
 class Router:

@@ -1,0 +1,67 @@
+"""From a process and a start to the known part, with every refusal that needs no training."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from doobridge import limits
+from doobridge.bridge import pilot
+from doobridge.bridge.learned import Bridge
+from doobridge.bridge.linear import LinearLaw
+from doobridge.bridge.settings import Settings
+from doobridge.bridge.training_grid import choose_training_grid
+from doobridge.domains import Domain, Grid, Shape
+from doobridge.errors import InputError
+from doobridge.processes import Process
+
+_MOST_TRAINING_POINTS = 4096
+
+
+def untrained(
+    process: Process,
+    start: np.ndarray,
+    starts: np.ndarray | None,
+    domain: Domain,
+    duration: float,
+    steps: int,
+    training_grid: Shape | None,
+    settings: Settings,
+    seed: int,
+) -> Bridge:
+    """The known part. `starts` is a population, if any, and `start` its most central member."""
+    grid = training_grid or choose_training_grid(process, start, domain, duration)
+    if (points := math.prod(grid)) > _MOST_TRAINING_POINTS:
+        raise InputError(
+            f"training takes up to {_MOST_TRAINING_POINTS} points, and this needs {points}: use "
+            "fewer, or give `points` if the process has the same law on a coarser grid"
+        )
+    settings = settings.chosen_for(points, process.smoothness_in_space() is not None)
+    size = settings.bytes_to_train(points, start.shape[-1], steps)
+    limits.fit_in_memory(size, "training", "lower `batch`, `width`, `points` or `steps`")
+
+    def measure(start: np.ndarray) -> LinearLaw:
+        coarse = domain.interpolate(start, grid)
+        return pilot.measure(process, coarse, Grid.of(domain, grid), duration, steps)
+
+    law = measure(start)
+    bridge = Bridge(process, domain, start, steps, grid, settings, seed, law, starts=starts)
+    if not law.power.any():
+        raise InputError(
+            "the process has no noise along its way from the start, so it has no bridge"
+        )
+    if law.damped and not settings.known_part:
+        raise InputError(f"{type(process).__name__} is too stiff to reverse without `known_part`")
+    if starts is not None and (population := bridge.population) is not None:
+        # The outlying starts may need shorter steps, or show noise that varies over the grid.
+        laws = [measure(starts[k]) for k in population.distances(population.shifts).argsort()[-3:]]
+        law = law.refined(-(-max(other.steps for other in laws) // law.steps))
+        gauged = law.gauged or any(other.gauged for other in laws)
+        bridge = bridge.variant(law=replace(law, gauged=gauged))
+    return bridge
+
+
+def from_one_start(many: Bridge, start: np.ndarray) -> Bridge:
+    """The untrained bridge of a population's process, from this start alone."""
+    how = many.law.duration, many.steps, many.training_grid, many.settings, many.seed
+    return untrained(many.process, start, None, many.domain, *how)
