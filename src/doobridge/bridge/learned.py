@@ -12,6 +12,7 @@ from jaxtyping import Float
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.control import steer
 from doobridge.bridge.coverage import Coverage
+from doobridge.bridge.evidence import Evidence
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
 from doobridge.bridge.population import Population
@@ -76,6 +77,7 @@ class Bridge:
     coverage: Coverage | None = None
     starts: Float[np.ndarray, "members *grid d"] | None = None
     central: "Bridge | None" = None
+    evidence: Evidence | None = None
     _grids: dict[Shape, OnGrid] = field(default_factory=dict, repr=False)
 
     @cached_property

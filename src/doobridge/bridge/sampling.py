@@ -18,6 +18,9 @@ from doobridge.operator import Operator
 from doobridge.processes.paths import collect, record, room_for, slots_of
 from doobridge.processes.randomness import path_keys
 
+# On the training grid up to this many times share one compiled program, as `fit` asks for several.
+_LEAST_KEPT = 7
+
 
 def bridge_states(
     bridge: Bridge,
@@ -30,10 +33,12 @@ def bridge_states(
     numbers: np.ndarray | None = None,
     out: np.ndarray | None = None,
     opposed: bool = False,
+    strict: bool = True,
 ) -> Float[np.ndarray, "n times *grid d"]:
     """Bridges to `targets[routes]`, after each of the `wanted` steps of the user's.
 
-    By default there is one to each target. `numbers` pick the paths' noise.
+    By default there is one to each target. `numbers` pick the paths' noise. Unless `strict`,
+    a path that is not finite is returned as it is.
     """
     routes = np.arange(len(targets)) if routes is None else routes
     numbers = np.arange(len(routes)) if numbers is None else numbers
@@ -47,7 +52,7 @@ def bridge_states(
         )
 
     out = room_for(len(routes), (len(wanted), *targets.shape[1:])) if out is None else out
-    states_of(bridge, frame, run, out, wanted, progress)
+    states_of(bridge, frame, run, out, wanted, progress, strict)
     # The reverse path began at the target: return it with the digits that float32 dropped.
     for time in np.flatnonzero(wanted == bridge.steps):
         out[:, time] = targets if len(targets) == 1 else targets[routes]
@@ -77,10 +82,13 @@ def states_of(
     out: np.ndarray,
     wanted: np.ndarray,
     progress: bool,
+    strict: bool = True,
 ) -> np.ndarray:
     """States in the caller's units, from `run(paths, slots, kept)`, which records deviations."""
     steps = wanted * (bridge.law.steps // bridge.steps)
     kept, rows = np.unique(steps, return_inverse=True)
+    if frame.start.shape[:-1] == bridge.training_grid:
+        kept = np.pad(kept, (0, max(_LEAST_KEPT - len(kept), 0)), "edge")
     slots = slots_of(kept, bridge.law.steps)
     gauge = None if frame.chain.motion.level is None else frame.gauge(np.append(kept, 0))
 
@@ -89,7 +97,8 @@ def states_of(
         return deviations if gauge is None else deviations * gauge
 
     advice = "The target may be one that the process cannot reach, or the drift too stiff."
-    return collect(moves, out, frame.centre(steps), rows, advice=advice, progress=progress)
+    centres = frame.centre(steps)
+    return collect(moves, out, centres, rows, advice=advice if strict else None, progress=progress)
 
 
 class _Noise(NamedTuple):

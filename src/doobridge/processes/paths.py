@@ -87,9 +87,10 @@ def record(
 
 
 def slots_of(kept: np.ndarray, steps: int) -> np.ndarray:
-    """The row of `record` for each step, given the distinct steps to keep."""
+    """The row of `record` for each step, given the steps to keep. A repeat leaves its row idle."""
     slots = np.full(steps + 1, len(kept), np.int32)
-    slots[kept] = np.arange(len(kept))
+    distinct, firsts = np.unique(kept, return_index=True)
+    slots[distinct] = firsts
     return slots
 
 
@@ -106,10 +107,13 @@ def collect(
     reference: Float[np.ndarray, "times *grid d"],
     rows: Int[np.ndarray, " times"],
     *,
-    advice: str,
+    advice: str | None,
     progress: bool = False,
 ) -> Float[np.ndarray, "n times *grid d"]:
-    """Fill `values` with `reference` plus the deviations that `run` records for chunks of paths."""
+    """Fill `values` with `reference` plus the deviations that `run` records for chunks of paths.
+
+    A value that is not finite is an error with that `advice`; with none, the caller deals with it.
+    """
     n, size = len(values), _chunk_size(values.shape)
     # Whole, so that NumPy adds it to a path in one run.
     reference = np.ascontiguousarray(reference) if n > size > 1 else reference
@@ -119,7 +123,7 @@ def collect(
     def fill(first: int) -> None:
         # The last chunk repeats a path, so that one compiled size serves them all.
         deviations = np.asarray(run(np.minimum(np.arange(first, first + size), n - 1)))
-        if not np.isfinite(deviations).all():
+        if advice is not None and not np.isfinite(deviations).all():
             raise DivergenceError(f"the paths left the range of finite numbers. {advice}")
         chunk = values[first : first + size]
         np.add(deviations[: len(chunk), order], reference, out=chunk)
