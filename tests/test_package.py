@@ -13,6 +13,8 @@ LAYERS = [
     "processes",
     "operator",
     "bridge",
+    "training",
+    "guides",
     "inference",
     "model",
     "shapes",

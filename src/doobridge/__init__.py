@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from doobridge.diagnostics import Diagnostics
 from doobridge.errors import DivergenceError, DoobridgeError, InputError
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ __all__ = [
     "Brownian",
     "Calibration",
     "Circle",
+    "Diagnostics",
     "DivergenceError",
     "Domain",
     "DoobridgeError",

@@ -9,9 +9,10 @@ from scipy import special
 
 from doobridge.bridge import Bridge
 from doobridge.errors import InputError
+from doobridge.inference.metropolis import effective_share
 from doobridge.inference.observation import Linearised, Observation
 from doobridge.inference.posterior import log_evidence_weights, nonlinearity
-from doobridge.inference.weights import LEAST_EFFECTIVE, effective_share, weighted_states
+from doobridge.inference.weights import LEAST_EFFECTIVE, weighted_states
 from doobridge.processes.randomness import Stream, random_key
 
 _STEP_ERROR = 0.03

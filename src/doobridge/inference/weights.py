@@ -21,6 +21,7 @@ from doobridge.bridge.sampling import states_of
 from doobridge.bridge.view import Moment, View
 from doobridge.devices import compiled, compiled_loop, mapped
 from doobridge.errors import InputError
+from doobridge.inference.metropolis import effective_share
 from doobridge.numerics import ratio
 from doobridge.operator import Operator
 from doobridge.processes import Paths
@@ -32,11 +33,6 @@ MOST_VALUES = 512
 _SINGULAR = 1e-4
 # With fewer effective paths than this, not even the standard error can be trusted.
 LEAST_EFFECTIVE = 20
-
-
-def effective_share(log_weights: np.ndarray) -> float:
-    weights = np.exp(log_weights - log_weights.max())
-    return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from doobridge.domains import Grid, Shape
+from doobridge.processes.bounds import Bounds
 from doobridge.processes.damping import Damping
 from doobridge.processes.randomness import normal
 
@@ -31,6 +32,10 @@ class Process(eqx.Module):
     def damping(self, grid: Grid) -> Damping:
         """A linear part of `f` that is too stiff for explicit steps."""
         return Damping()
+
+    def state_space(self) -> Bounds | None:
+        """The box that the process is declared to stay in."""
+        return None
 
     def finest_detail(self) -> float | None:
         """A length in the domain that the drift makes and the training grid must resolve."""

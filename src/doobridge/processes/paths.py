@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from doobridge import arguments, limits
 from doobridge.devices import is_accelerated, workers
+from doobridge.diagnostics import Diagnostics
 from doobridge.errors import DivergenceError, InputError
 from doobridge.progress import track
 
@@ -31,6 +32,7 @@ class Paths:
     `untangled` counts the outlines that were smoothed where fine detail crossed itself.
     `pairs` has, for paths between two sets, the position of each one's start and target in them.
     `crossing` says, for outlines under a flow, which paths still cross themselves at some time.
+    `diagnostics` says how the paths were sampled, and what shows that their law is right.
     """
 
     times: Float[np.ndarray, " times"]
@@ -38,6 +40,7 @@ class Paths:
     untangled: int = 0
     pairs: Int[np.ndarray, "n 2"] | None = None
     crossing: Bool[np.ndarray, " n"] | None = None
+    diagnostics: Diagnostics | None = None
 
 
 def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times"]:

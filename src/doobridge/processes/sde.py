@@ -15,6 +15,7 @@ from doobridge import arguments, limits
 from doobridge.domains import Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes.base import Process, State
+from doobridge.processes.bounds import Bounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,18 +60,23 @@ class SDE(Process):
 
     `x` is `(*grid, d)` and `s` is `(*grid, k)`, so one definition serves every grid. `noise` must
     be linear in `dw`, which has `noise_shape`, or the shape of `x` if that is `None`.
+    `bounds` is `(low, high)` of the state space; a bound that the process reaches reflects it.
     """
 
     _drift: _UserFunction = eqx.field(static=True, repr=False)
     _noise: _UserFunction = eqx.field(static=True, repr=False)
     noise_shape: Shape | None = eqx.field(static=True)
+    _bounds: Bounds | None = eqx.field(repr=False)
 
     def __init__(
         self,
         drift: Callable[..., Any],
         noise: Callable[..., Any],
         noise_shape: int | Sequence[int] | None = None,
+        *,
+        bounds: tuple[Any, Any] | None = None,
     ) -> None:
+        self._bounds = None if bounds is None else Bounds.of(bounds)
         self._drift = _UserFunction("drift(t, x, s)", drift)
         self._noise = _UserFunction("noise(t, x, s, dw)", noise)
         self.noise_shape = (
@@ -87,6 +93,9 @@ class SDE(Process):
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         return self._noise(t, x, grid.coordinates, dw)
+
+    def state_space(self) -> Bounds | None:
+        return self._bounds
 
     def dw_shape(self, grid: Grid, d: int) -> Shape:
         return (*grid.shape, d) if self.noise_shape is None else self.noise_shape

@@ -61,6 +61,8 @@ def checked_problem(
         raise InputError(f"domain must be one such as db.Circle(), not {domain!r}")
     start, duration = domain.state("start", start), arguments.size("duration", duration)
     domain, steps = domain.holding(start), arguments.whole("steps", steps, most=limits.STEPS)
+    if (bounds := process.state_space()) is not None:
+        bounds.check("start", start)
     check_process(process, start, Grid.of(domain, start.shape[:-1]), duration)
     return start, domain, duration, steps
 
