@@ -19,6 +19,7 @@ from benchmark.spdes import allen_cahn, heat, transition
 from benchmark.specimens import cells, disguises, files
 from benchmark.speed import speed
 from benchmark.surfaces import meshes, surfaces
+from benchmark.textbook.report import textbook
 from benchmark.timing import yardstick
 
 PARTS = {
@@ -37,6 +38,7 @@ PARTS = {
         kunita,
         butterflies,
         far,
+        textbook,
         observations,
         likelihood,
         parameters,
@@ -61,6 +63,8 @@ parser.add_argument("--data", type=Path, help="the folder of real outlines; see 
 parser.add_argument("--figure", type=Path, help="where `transition` draws its figure")
 parser.add_argument("--repeats", type=int, default=20, help="simulations, and pairs of cells")
 parser.add_argument("--domains", nargs="*", help="for `speed`; all by default")
+parser.add_argument("--only", nargs="+", help="the problems to run, where a part names them")
+parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"no part called {unknown.pop()}")
@@ -74,5 +78,10 @@ elif len(options.parts) == 1:
 else:
     # A process for each part, so that none is charged with the memory of those before.
     flags = [f"--repeats={options.repeats}", *([f"--data={options.data}"] if options.data else [])]
+    flags += [
+        "--seeds",
+        *map(str, options.seeds),
+        *(["--only", *options.only] if options.only else []),
+    ]
     for name in options.parts or PARTS:
         subprocess.run([sys.executable, "-m", "benchmark", name, *flags], check=True)

@@ -1,0 +1,1 @@
+"""Barriers, routes, boundaries and hidden states, each beside an independent reference."""
