@@ -61,8 +61,10 @@ class Process(eqx.Module):
         """This process, with a basis rich enough to move that many points along a whole path."""
         return self
 
-    def on_fixed_basis(self, start: np.ndarray, end: np.ndarray, spread: np.ndarray) -> "Process":
-        """This process with no random basis, for paths that stay near the way to `end`."""
+    def on_fixed_basis(
+        self, start: np.ndarray, end: np.ndarray, spread: np.ndarray, lost: float = 1e-3
+    ) -> "Process":
+        """With no random basis, which may miss the share `lost` of the variance up to `end`."""
         return self
 
     def covariance(self, t: Array, x: State, grid: Grid) -> Float[Array, "values values"]:

@@ -3,15 +3,21 @@
 from dataclasses import replace
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from doobridge import limits
 from doobridge.domains import Grid, Shape
-from doobridge.numerics import gaussian_kernel
+from doobridge.numerics import gaussian_kernel, spaced
 from doobridge.processes.base import Process, State
 
-_LOST_VARIANCE, _MOST_CENTRES, _CENTRES_TOGETHER = 1e-3, 800, 32
+_CANDIDATES, _CENTRES_TOGETHER = 4000, 32
+# How much more may be missing at the points that were no candidates for a centre.
+_BETWEEN_CANDIDATES = 10
+# The factor, its next and larger copy, and the inverse.
+_COPIES = 4
 
 
 class KernelFlow(Process):
@@ -25,27 +31,29 @@ class KernelFlow(Process):
     has_drift = False
 
     @classmethod
-    def covering(cls, amplitude: float, length: float, region: Float[np.ndarray, "n d"]) -> Self:
-        """Add a bump where most variance is still missing, until little is: pivoted Cholesky."""
-        factor, missing = np.zeros((_MOST_CENTRES, len(region))), np.ones(len(region))
-        chosen: list[int] = []
-        while missing.max() > _LOST_VARIANCE and len(chosen) < _MOST_CENTRES:
-            pivot, rank = int(missing.argmax()), len(chosen)
-            bump = gaussian_kernel(region[pivot, None], region, length)[0]
-            factor[rank] = (bump - factor[:rank, pivot] @ factor[:rank]) / np.sqrt(missing[pivot])
-            missing -= factor[rank] ** 2
-            chosen.append(pivot)
+    def covering(
+        cls, amplitude: float, length: float, region: Float[np.ndarray, "n d"], lost: float
+    ) -> Self:
+        """With about the share `lost` of the variance missing, at worst, anywhere in `region`."""
+        scaled = region / length
+        candidates = spaced(len(region), max(_CANDIDATES, len(region) // 4))
+        while True:
+            chosen, mixing = _pivoted_cholesky(scaled[candidates], lost)
+            chosen = candidates[chosen]
+            blocks = np.array_split(scaled, -(-len(scaled) // _CANDIDATES))
+            bases = (gaussian_kernel(block, scaled[chosen], 1.0) @ mixing for block in blocks)
+            missing = 1 - np.concatenate([np.sum(basis**2, axis=1) for basis in bases])
+            if not len(bare := np.flatnonzero(missing > _BETWEEN_CANDIDATES * lost)):
+                break
+            candidates = np.union1d(candidates, bare[spaced(len(bare), len(candidates))])
         # Idle bumps round the number up, so that like targets share their compiled code.
         idle = (0, -len(chosen) % _CENTRES_TOGETHER)
-        mixing = np.pad(np.linalg.inv(factor[: len(chosen), chosen]), idle)
-        return cls(amplitude, length, region[np.pad(chosen, idle)], mixing)
+        return cls(amplitude, length, region[np.pad(chosen, idle)], np.pad(mixing, idle))
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
-        d = x.shape[-1]
-        points, centres = x.reshape(-1, d) / self.length, self.centres / self.length
-        # With the points last, so that the exponential runs along them in vector units.
-        bumps = jnp.exp(-sum((points[None, :, k] - centres[:, k, None]) ** 2 for k in range(d)) / 2)
-        return (self.amplitude * (dw @ self.mixing.T) @ bumps).T.reshape(x.shape)
+        points, centres = x.reshape(-1, x.shape[-1]) / self.length, self.centres / self.length
+        weights = self.amplitude * (dw @ self.mixing.T)
+        return _velocity(weights, points.T, centres.T).T.reshape(x.shape)
 
     def dw_shape(self, grid: Grid, d: int) -> Shape:
         return (d, len(self.centres))
@@ -59,3 +67,50 @@ class KernelFlow(Process):
 
     def smoothness_in_space(self) -> float:
         return self.length
+
+
+def _pivoted_cholesky(points: np.ndarray, lost: float) -> tuple[list[int], np.ndarray]:
+    """Add a bump where most variance is missing, until little is. Also the factor's inverse."""
+    factor, missing = np.zeros((0, len(points))), np.ones(len(points))
+    chosen: list[int] = []
+    while missing.max() > lost:
+        pivot, rank = int(missing.argmax()), len(chosen)
+        if rank == len(factor):
+            limits.fit_in_memory(
+                _COPIES * factor.nbytes,
+                f"a basis of more than {rank} bumps for the flow",
+                "the shape is too large beside the flow's `length`: raise that, or take a part",
+            )
+            factor = np.pad(factor, [(0, max(rank // 2, _CENTRES_TOGETHER)), (0, 0)])
+        bump = gaussian_kernel(points[pivot, None], points, 1.0)[0]
+        factor[rank] = (bump - factor[:rank, pivot] @ factor[:rank]) / np.sqrt(missing[pivot])
+        missing -= factor[rank] ** 2
+        chosen.append(pivot)
+    return chosen, np.linalg.inv(factor[: len(chosen), chosen])
+
+
+def _bumps(points: Array, centres: Array) -> Float[Array, "centres points"]:
+    # With the points last, so that the exponential runs along them in vector units.
+    squares = ((points[k, None] - centres[k, :, None]) ** 2 for k in range(len(points)))
+    return jnp.exp(-sum(squares) / 2)
+
+
+@jax.custom_jvp
+def _velocity(
+    weights: Float[Array, "d centres"],
+    points: Float[Array, "d points"],
+    centres: Float[Array, "d centres"],
+) -> Float[Array, "d points"]:
+    return weights @ _bumps(points, centres)
+
+
+@_velocity.defjvp
+def _velocity_and_change(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """Through the field's gradient, which many tangents then share. The centres never move."""
+    (weights, points, centres), (new_weights, moves, _) = primals, tangents
+    bumps = _bumps(points, centres)
+    velocity = weights @ bumps
+    gradient = (centres[:, None] * weights[None]) @ bumps - points[:, None] * velocity[None]
+    return velocity, new_weights @ bumps + sum(
+        gradient[k] * moves[k, None] for k in range(len(moves))
+    )

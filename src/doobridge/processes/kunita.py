@@ -14,6 +14,9 @@ from doobridge.domains import Grid, Shape
 from doobridge.processes.base import Process, State
 from doobridge.processes.kernel_flow import KernelFlow
 
+# The places at which a fixed basis must have the flow's variance: in all, and along each way.
+_SAMPLES, _SAMPLES_OF_WAY = 4000, 32
+
 
 class KunitaFlow(Process):
     """`dX(s) = dV(X(s))`, for a Gaussian velocity field `V` that is white in time.
@@ -58,16 +61,21 @@ class KunitaFlow(Process):
     def for_one_basis(self, points: int) -> Self:
         return type(self)(self.amplitude, self.length, waves=min(max(points, 64), 128))
 
-    def on_fixed_basis(self, start: np.ndarray, end: np.ndarray, spread: np.ndarray) -> KernelFlow:
+    def on_fixed_basis(
+        self, start: np.ndarray, end: np.ndarray, spread: np.ndarray, lost: float = 1e-3
+    ) -> KernelFlow:
         random, d = np.random.default_rng(0), start.shape[-1]
         start, gap = start.reshape(-1, d), (end - start).reshape(-1, d)
-        points = random.integers(len(start), size=4000)
+        # Points that go the same way count once, so that a lone one is not overlooked among them.
+        cells = np.round(np.hstack([start - start.mean(axis=0), gap]) * (2 / self.length))
+        ways = np.unique(cells, axis=0, return_index=True)[1]
+        points = np.tile(ways, max(_SAMPLES_OF_WAY, _SAMPLES // len(ways)))
         # Paths bulge away from the straight lines, by the noise and by the flow's own curvature.
         margin = 3 * spread + 0.2 * np.linalg.norm(gap[points], axis=1, keepdims=True)
         offsets = random.normal(size=(len(points), d + 2))  # uniform in a ball, once cut to d
         offsets = (offsets / np.linalg.norm(offsets, axis=1, keepdims=True))[:, :d]
         region = start[points] + random.random((len(points), 1)) * gap[points] + margin * offsets
-        return KernelFlow.covering(self.amplitude, self.length, region)
+        return KernelFlow.covering(self.amplitude, self.length, np.vstack([region, start]), lost)
 
     def covariance(self, t: Array, x: State, grid: Grid) -> Array:
         points = x.reshape(-1, x.shape[-1]) / self.length
