@@ -15,6 +15,7 @@ from doobridge.bridge.coverage import Coverage
 from doobridge.bridge.linear import LinearLaw
 from doobridge.errors import InputError
 from doobridge.files import AnyPath
+from doobridge.processes.frozen_basis import with_frozen_basis
 from doobridge.processes.kernel_flow import KernelFlow
 from doobridge.processes.probe import fingerprint
 from doobridge.processes.steered import Steered
@@ -129,7 +130,7 @@ def _arrays_of(bridge: Bridge) -> dict[str, Any]:
 def _restore(blank: Bridge, arrays: dict[str, np.ndarray]) -> Bridge:
     process: Any = blank.process
     if "control" in arrays:
-        driver = process
+        driver = with_frozen_basis(process, blank.start.shape[-1])
         if "centres" in arrays:
             driver = KernelFlow(
                 process.amplitude, process.length, arrays["centres"], arrays["mixing"]

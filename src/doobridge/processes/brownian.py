@@ -8,10 +8,11 @@ from jaxtyping import Array
 
 from doobridge import arguments
 from doobridge.domains import Grid, Shape
-from doobridge.processes.base import Process, State
+from doobridge.processes.base import State
+from doobridge.processes.claims import BuiltIn
 
 
-class AdditiveNoise(Process):
+class AdditiveNoise(BuiltIn):
     """Noise of one size everywhere, correlated over `length` in the domain."""
 
     amplitude: float
@@ -41,7 +42,6 @@ class Pointwise(AdditiveNoise):
     is_linear = True
 
     def end_law(self, start: np.ndarray, duration: float) -> tuple[np.ndarray, float]:
-        """The Gaussian end: its mean less the start, and its covariance over the noise's."""
         return np.zeros_like(start), duration
 
 

@@ -11,14 +11,15 @@ from jaxtyping import Array
 from doobridge import arguments
 from doobridge.devices import in_blocks
 from doobridge.domains import Grid, Shape
-from doobridge.processes.base import Process, State
+from doobridge.processes.base import State
+from doobridge.processes.claims import BuiltIn
 from doobridge.processes.kernel_flow import KernelFlow
 
 # The places at which a fixed basis must have the flow's variance: in all, and along each way.
 _SAMPLES, _SAMPLES_OF_WAY = 4000, 32
 
 
-class KunitaFlow(Process):
+class KunitaFlow(BuiltIn):
     """`dX(s) = dV(X(s))`, for a Gaussian velocity field `V` that is white in time.
 
     The increments at points `x` and `y` of space, in any dimension, have covariance
@@ -59,7 +60,7 @@ class KunitaFlow(Process):
         return (d, self.waves)
 
     def for_one_basis(self, points: int) -> Self:
-        return type(self)(self.amplitude, self.length, waves=min(max(points, 64), 128))
+        return self._with(waves=min(max(points, 64), 128))
 
     def on_fixed_basis(
         self, start: np.ndarray, end: np.ndarray, spread: np.ndarray, lost: float = 1e-3

@@ -33,4 +33,4 @@ class OrnsteinUhlenbeck(Pointwise):
         return (start - self.mean) * np.expm1(exponent), duration * memory
 
     def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
-        return type(self)(self.rate, self.amplitude, self.length), start - self.mean
+        return self._with(mean=0.0), start - self.mean
