@@ -1,6 +1,7 @@
 """Parameters from simulated and from real outlines."""
 
 import numpy as np
+from scipy import integrate
 
 import doobridge as db
 from benchmark.butterflies import papilio
@@ -17,6 +18,33 @@ def noisy_outlines(seed, truth=TRUTH, shapes=60, points=128):
     return start, ends + truth["noise"] * np.random.default_rng(seed).normal(size=ends.shape)
 
 
+class Logistic(db.Process):
+    """`dX = rate X (1 - X) dt + amplitude X dW`."""
+
+    rate: float
+    amplitude: float
+
+    def drift(self, t, x, grid):
+        return self.rate * x * (1 - x)
+
+    def noise(self, t, x, grid, dw, basis):
+        return self.amplitude * x * dw
+
+    def dw_shape(self, grid, d):
+        return (*grid.shape, d)
+
+
+def logistic_ends(seed, rate=3.0, amplitude=0.1, noise=0.01, shapes=200):
+    """From the closed form: `X = x₀ G / (1 + rate x₀ ∫ G dt)`, with `G` a geometric motion."""
+    random, start = np.random.default_rng(seed), np.geomspace(0.01, 0.3, 8)[:, None]
+    steps = random.normal(
+        (rate - amplitude**2 / 2) / 500, amplitude / 500**0.5, (500, shapes, 8, 1)
+    )
+    growth = np.exp(np.cumsum(np.insert(steps, 0, 0, axis=0), axis=0))
+    ends = start * growth[-1] / (1 + rate * start * integrate.trapezoid(growth, dx=1 / 500, axis=0))
+    return start, ends + noise * random.normal(size=ends.shape)
+
+
 def parameters(options):
     heading(
         "Parameters from 60 noisy outlines", "truth", "amplitude", "length", "noise", "yardsticks"
@@ -26,18 +54,25 @@ def parameters(options):
         result, cost = timed(db.estimate, guess, *noisy_outlines(0, truth), domain=db.Circle())
         row(", ".join(map(str, truth.values())), *_cells(result), f"{cost:.0f}")
 
+    flow = db.KunitaFlow(0.15, 0.3)
+    _coverage("A Kunita flow", flow, noisy_outlines, TRUTH, options.repeats)
+    truth = {"rate": 3.0, "amplitude": 0.1, "noise": 0.01}
+    _coverage("Logistic growth", Logistic(1.0, 0.3), logistic_ends, truth, options.repeats)
+
+
+def _coverage(title, guess, data, truth, repeats):
     heading(
-        f"Over {options.repeats} simulations",
+        f"{title}, over {repeats} simulations",
         "parameter",
         "bias",
         "RMS error",
         "95% intervals cover",
     )
     results = [
-        db.estimate(db.KunitaFlow(0.15, 0.3), *noisy_outlines(seed), domain=db.Circle(), seed=seed)
-        for seed in range(1, options.repeats + 1)
+        db.estimate(guess, *data(seed), domain=db.Circle(), seed=seed)
+        for seed in range(1, repeats + 1)
     ]
-    for name, true in TRUTH.items():
+    for name, true in truth.items():
         errors = np.array([result.values[name] / true - 1 for result in results])
         covered = sum(r.intervals[name][0] <= true <= r.intervals[name][1] for r in results)
         rms = np.sqrt(np.mean(errors**2))

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import doobridge as db
-from benchmark.parameters import TRUTH, noisy_outlines
+from benchmark.parameters import TRUTH, Logistic, logistic_ends, noisy_outlines
+from doobridge.inference.gaussian_fit import Family
 
 
 class Growth(db.Process):
@@ -49,6 +50,58 @@ def test_a_process_of_the_users_own():
     result = db.estimate(Growth(0.1), start, shapes, domain=db.Circle())
     assert result.process.volatility == pytest.approx(0.3, rel=0.15)
     assert result.noise < 0.01
+
+
+def is_near(result, name, true):
+    """Within 3.3 standard errors, which fails once in a thousand."""
+    low, high = result.intervals[name]
+    return abs(result.values[name] - true) < 0.85 * (high - low) < np.inf
+
+
+def test_the_time_step_leaves_no_error(monkeypatch):
+    def estimated():
+        return db.estimate(Logistic(1, 0.3), *logistic_ends(0, shapes=60), domain=db.Circle())
+
+    result = estimated()
+    assert is_near(result, "rate", 3)
+    assert np.ptp(result.intervals["rate"]) < 0.04
+    values, logs = result.profiles["rate"]
+    assert values[logs.argmax()] == pytest.approx(result.process.rate, abs=0.02)
+    monkeypatch.setattr(Family, "has_step_error", lambda self, theta: False)
+    assert not is_near(estimated(), "rate", 3)
+
+
+@pytest.mark.parametrize("rate", [-1.0, 0.0])
+def test_a_users_parameter_may_cross_zero(rate):
+    data = logistic_ends(0, rate, noise=0.001, shapes=60)
+    result = db.estimate(Logistic(0.5, 0.3), *data, domain=db.Circle())
+    assert is_near(result, "rate", rate)
+    assert result.intervals["amplitude"][0] > 0
+
+
+@pytest.mark.parametrize(("rate", "guess"), [(-0.7, 0.5), (1.2, -2.0), (0.0, 1.0)])
+def test_the_rate_of_a_linear_process_has_either_sign(rate, guess):
+    start = np.linspace(0, 5, 10)[:, None]
+    deviation = 0.5 * np.sqrt(special.exprel(-2 * rate))
+    shapes = np.random.default_rng(0).normal(start * np.exp(-rate), deviation, (40, 10, 1))
+    process = db.OrnsteinUhlenbeck(guess, 1.0)
+    result = db.estimate(process, start, shapes, domain=db.Circle(), fixed=["noise", "mean"])
+    assert is_near(result, "rate", rate)
+    assert is_near(result, "amplitude", 0.5)
+
+
+def test_a_fixed_noise_is_held():
+    # Only the sum of the squares of amplitude and noise shows in these shapes: 0.8² + 0.6².
+    problem = db.Brownian(0.5), np.zeros((8, 1)), np.random.default_rng(0).normal(size=(200, 8, 1))
+    result = db.estimate(*problem, domain=db.Circle(), fixed="noise", noise=0.6)
+    assert result.noise == 0.6
+    assert list(result.intervals) == ["amplitude"]
+    assert is_near(result, "amplitude", 0.8)
+    assert not is_near(db.estimate(*problem, domain=db.Circle(), fixed="noise"), "amplitude", 0.8)
+    with pytest.raises(db.InputError, match="noise must be at least 0"):
+        db.estimate(*problem, domain=db.Circle(), noise=-1)
+    with pytest.raises(db.InputError, match="every parameter is fixed"):
+        db.estimate(*problem, domain=db.Circle(), fixed=["amplitude", "noise"])
 
 
 def test_what_the_data_cannot_tell_apart_has_no_finite_interval():

@@ -34,6 +34,9 @@ def estimate(
     mean: options.Mean = None,
     diffusivity: options.Diffusivity = None,
     fixed: Annotated[list[str] | None, Option(help="A parameter to keep as given.")] = None,
+    noise: Annotated[
+        float, Option(min=0, help="The deviation of the shapes' error, for --fixed noise.")
+    ] = 0.0,
     domain: options.Where = DomainName.CIRCLE,
     ends: options.Ends = options.UNIT_ENDS,
     sides: options.Sides = options.UNIT_SIDES,
@@ -75,6 +78,7 @@ def estimate(
             duration=duration,
             seed=seed,
             fixed=fixed or (),
+            noise=noise,
             progress=True,
         )
         print(result)

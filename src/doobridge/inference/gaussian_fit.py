@@ -4,27 +4,32 @@ Where the end is not Gaussian its score still has mean zero at the true paramete
 """
 
 import copy
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from doobridge.bridge.examples import enough_steps
 from doobridge.domains import Circle, Domain
+from doobridge.errors import DivergenceError, InputError
 from doobridge.processes import Process, simulate
 from doobridge.processes.brownian import Pointwise
 
 _DIFFERENCE, _LONGEST_STEP, _MOST_ITERATIONS = 0.04, 0.8, 40
+# A standard error of `theta` beyond which the data do not determine a parameter.
+UNDETERMINED = 3.0
 
 Moves = Float[np.ndarray, "shapes values"]
 
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """A process as a function of `theta`: the logs of its positive parameters, or signed ones over
-    their `units`. The ends are seen at the points `seen`, as moves from the start.
+    """A process as a function of `theta`: its parameters over their `units`, or, where there is no
+    unit, the logs of their sizes, with the signs that they have in `process`. The ends are seen at
+    the points `seen`, as moves from the start.
     """
 
     process: Process
@@ -44,40 +49,60 @@ class Family:
     def first(self) -> np.ndarray:
         values = (getattr(self.process, name) for name in self.names)
         pairs = zip(values, self.units, strict=True)
-        return np.array([value / unit if unit else np.log(value) for value, unit in pairs])
+        return np.array([value / unit if unit else np.log(abs(value)) for value, unit in pairs])
 
     def parameters(self, theta: np.ndarray) -> dict[str, float]:
         triples = zip(self.names, theta, self.units, strict=False)
-        return {name: float(x * unit if unit else np.exp(x)) for name, x, unit in triples}
+        return {
+            name: float(x * unit) if unit else math.copysign(np.exp(x), getattr(self.process, name))
+            for name, x, unit in triples
+        }
 
     def at(self, theta: np.ndarray) -> Process:
+        return self._with(self.parameters(theta))
+
+    def flipped(self, name: str) -> Self:
+        """With the other sign of one parameter."""
+        return replace(self, process=self._with({name: -getattr(self.process, name)}))
+
+    def _with(self, values: dict[str, float]) -> Process:
         process = copy.copy(self.process)
-        for name, value in self.parameters(theta).items():
+        for name, value in values.items():
             object.__setattr__(process, name, value)
         return process
 
     def draw(self, theta: np.ndarray, n: int, seed: int, steps: int) -> Moves:
         process, start, seen, domain = self.at(theta), self.start, self.seen, self.domain
-        if isinstance(process, Pointwise):
-            mean, covariance = self.moments(theta, n, seed, steps)
-            random = np.random.default_rng(seed)
-            return random.multivariate_normal(mean, covariance, n, "ignore", method="eigh")
+        if (exact := self._exact_moments(process)) is not None:
+            return np.random.default_rng(seed).multivariate_normal(
+                *exact, n, "ignore", method="eigh"
+            )
         if process.smoothness_in_space() is not None:  # the other points do not matter to a flow
             start, seen, domain = self.seen_of(start), np.arange(len(seen)), Circle()
         where = {"duration": self.duration, "steps": steps, "times": [self.duration]}
-        ends = simulate(process, start, domain=domain, n=n, seed=seed, **where).values[:, 0]  # type: ignore[arg-type]
+        try:
+            ends = simulate(process, start, domain=domain, n=n, seed=seed, **where).values[:, 0]  # type: ignore[arg-type]
+        except InputError as error:  # the guess has passed, so it is the search that strayed
+            raise DivergenceError(f"the search reached {process}, where {error}") from error
         return (ends - start).reshape(n, -1, start.shape[-1])[:, seen].reshape(n, -1)
 
     def moments(self, theta: np.ndarray, n: int, seed: int, steps: int) -> tuple[np.ndarray, ...]:
         process = self.at(theta)
+        if (exact := self._exact_moments(process)) is not None:
+            return exact
+        moves = self.draw(theta, n, seed, steps)
+        mean = moves.mean(axis=0) if process.has_drift else np.zeros(moves.shape[1])
+        return mean, (moves - mean).T @ (moves - mean) / n
+
+    def _exact_moments(self, process: Process) -> tuple[np.ndarray, np.ndarray] | None:
         if not isinstance(process, Pointwise):
-            moves = self.draw(theta, n, seed, steps)
-            mean = moves.mean(axis=0) if process.has_drift else np.zeros(moves.shape[1])
-            return mean, (moves - mean).T @ (moves - mean) / n
+            return None
+        if (law := process.end_law(self.seen_of(self.start), self.duration)) is None:
+            return None
         rate, grid = np.eye(len(self.seen)), self.start.shape[:-1]
         if process.length is not None:
             rate = self._holding.correlation(grid, process.length, self.seen)
-        move, memory = process.end_law(self.seen_of(self.start), self.duration)
+        move, memory = law
         covariance = memory * process.amplitude**2 * rate
         return move.ravel(), np.kron(covariance, np.eye(self.start.shape[-1]))
 
@@ -86,6 +111,10 @@ class Family:
 
     def steps_for(self, theta: np.ndarray) -> int:
         return enough_steps(self.at(theta), self.duration, self.steps)
+
+    def has_step_error(self, theta: np.ndarray) -> bool:
+        """False for a closed form, and for steady noise that could do with fewer steps."""
+        return self._exact_moments(self.at(theta)) is None and self.steps_for(theta) == self.steps
 
 
 class Score(NamedTuple):
@@ -102,6 +131,18 @@ class Score(NamedTuple):
         squares = np.sum(moves @ self.quadratic * moves, axis=2).T
         return moves @ self.linear.T + (squares - self.constant) / 2
 
+    def inverse(self, shapes: int, holds_noise: bool) -> np.ndarray:
+        """Of the information. A noise that is held has a row and a column of zeros."""
+        count = len(self.information)
+        # A vague prior, for a parameter that the data say nothing about.
+        vague = np.append(np.full(count - 1, (10 * UNDETERMINED) ** -2), 0) / shapes
+        information = (self.information + np.diag(vague))[
+            : count - holds_noise, : count - holds_noise
+        ]
+        scale = np.sqrt(np.outer(np.diag(information), np.diag(information)))
+        inverse = np.linalg.inv(information / scale + 1e-9 * np.eye(len(scale))) / scale
+        return np.pad(inverse, (0, int(holds_noise)))
+
 
 @dataclass(frozen=True, eq=False)
 class GaussianFit:
@@ -113,10 +154,22 @@ class GaussianFit:
     seed: int
 
     def log_likelihood(self, theta: np.ndarray) -> float:
-        mean, covariance = self._moments(theta, self.family.steps_for(theta))
-        root = np.linalg.cholesky(covariance)
-        white = np.linalg.solve(root, (self.moves - mean).T)
-        return float(-np.sum(white**2) / 2 - len(self.moves) * np.log(np.diag(root)).sum())
+        """Minus infinity where the process explodes."""
+        try:
+            mean, covariance = self._moments(theta, self.family.steps_for(theta))
+        except DivergenceError:
+            return -np.inf
+        return self._log_density(mean, covariance)
+
+    def rough_likelihood(self, theta: np.ndarray) -> tuple[float, float]:
+        """With more noise, if that explains a mean that is far off. Also the total variance."""
+        try:
+            mean, covariance = self._moments(theta, self.family.steps_for(theta))
+        except DivergenceError:
+            return -np.inf, 0.0
+        miss = np.mean((self.moves.mean(axis=0) - mean) ** 2) * self.family.process.has_drift
+        best = max(self._log_density(mean, covariance + v * np.eye(len(mean))) for v in {0, miss})
+        return best, np.trace(covariance) - len(mean) * np.exp(2 * theta[-1])
 
     def score(self, theta: np.ndarray) -> Score:
         steps = self.family.steps_for(theta)
@@ -137,7 +190,14 @@ class GaussianFit:
         """Fisher's scoring, within `bounds`, under a Gaussian prior around the first `theta`."""
         prior_mean, damping, previous = theta, 1.0, np.zeros_like(theta)
         for _ in range(_MOST_ITERATIONS):
-            score = self.score(theta)
+            try:
+                score = self.score(theta)
+            except DivergenceError:
+                if np.abs(previous).max() < tolerance:
+                    raise
+                previous = previous / 2
+                theta = np.clip(theta - previous, *bounds)
+                continue
             chain_rule = np.append(np.ones(len(theta) - 1), 2 * np.exp(2 * theta[-1]))
             slope = score(self.moves).sum(axis=0) * chain_rule
             slope -= prior_precision * (theta - prior_mean)
@@ -153,6 +213,11 @@ class GaussianFit:
             if np.abs(previous).max() < tolerance:
                 break
         return theta
+
+    def _log_density(self, mean: np.ndarray, covariance: np.ndarray) -> float:
+        root = np.linalg.cholesky(covariance)
+        white = np.linalg.solve(root, (self.moves - mean).T)
+        return float(-np.sum(white**2) / 2 - len(self.moves) * np.log(np.diag(root)).sum())
 
     def _moments(self, theta: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
         mean, covariance = self.family.moments(theta, self.paths, self.seed, steps)
