@@ -176,5 +176,4 @@ def draw_transition(path, ours, reference, file):
 
 
 def worst(report):
-    found = max(report.statistics, key=lambda row: abs(row.error) - 3 * row.standard_error)
-    return f"{found.name} {found.error:+.1%}, {'passed' if report.passed else 'failed'}"
+    return f"{report.worst.name} {report.worst.error:+.1%}, {report.verdict}"

@@ -66,7 +66,7 @@ def bridged(*arguments):
 def report(name, summary, clean, memory, cost, *first):
     row(
         *(name, *first, f"{summary['training_points'][0]} → {summary['points']}"),
-        "passed" if summary["check"]["passed"] else "failed",
+        summary["check"]["verdict"],
         *("" if np.isnan(clean) else f"{clean:.0%}", f"{cost:.0f}", f"{memory:.1f}"),
     )
 

@@ -150,7 +150,7 @@ def _operations(name, case, grid, rate):
         "check",
         partial(model.check, CHECKED),
         f"check model.bridge --n {CHECKED} {own}",
-        accuracy=lambda found: "passed" if found.passed else "failed",
+        accuracy=lambda found: found.verdict,
     )
     noise = (target - start).std() * np.sqrt(start.size) / 5  # as telling on every grid
     report(

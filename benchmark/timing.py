@@ -111,6 +111,6 @@ def run_command(*arguments, cache=None):
                 peak = max(peak, _resident(child))
             time.sleep(0.01)
     # A check that fails exits with 1, and has still been timed.
-    if child.returncode not in (0, arguments[0] == "check"):
+    if child.returncode not in ((0, 1, 3) if arguments[0] == "check" else (0,)):
         raise RuntimeError(f"{command} failed")
     return peak, cost.yardsticks

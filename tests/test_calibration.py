@@ -18,8 +18,7 @@ def test_a_right_model_passes_on_a_finer_grid(geometric_model):
 def test_an_untrained_model_fails():
     model = db.fit(GEOMETRIC.process(), GEOMETRIC.start(16), domain=db.Circle(), iterations=0)
     report = model.check()
-    assert report["size"].passed
-    assert not report["bend"].passed
+    assert report.verdict == report["bend"].verdict == "failed"
     assert not report.as_dict()["passed"]
 
 
@@ -55,4 +54,5 @@ def test_kunita_bridges_are_calibrated_where_the_straight_line_is_not():
     errors, sd = calibration_errors(learned, start, 1000)
     assert np.all(np.abs(errors) < 0.03 + 2 * sd)
     line = db.fit(flow, start, domain=db.Circle(), iterations=0).check(1500)
-    assert [row.name for row in line.statistics if not row.passed] == ["roughness"]
+    assert {row.name for row in line.statistics if row.verdict == "failed"} == {"roughness"}
+    assert learned.sample(start).diagnostics["calibration"] != "failed"

@@ -37,7 +37,8 @@ def test_bridge_writes_a_result_that_sample_repeats(run, tmp_path):
     assert summary["length"] == db.load("a/b/model.bridge").process.length
     assert summary["chosen"] == ["amplitude", "length"]
     assert summary["share_without_crossings"] == 1
-    assert summary["check"]["passed"]
+    assert summary["check"]["verdict"] == "inconclusive"
+    assert summary["diagnostics"]["method"].startswith("untrained baseline")
     assert Image.open("a/b/bridge.png").width >= 2000
     assert len(list((tmp_path / "a/b").iterdir())) == 4
 
@@ -73,8 +74,11 @@ def test_a_damaged_target_is_completed(run, tmp_path):
 
 def test_check_reports_and_exits_with_its_verdict(run, tmp_path):
     assert run("fit start.npy --process brownian --amplitude 5 --domain points")[0] == 0
-    assert run("sample model.bridge both.npy --to 2 --n 2")[0] == 0
-    assert run("check model.bridge --n 200 --out report")[0] == 0
+    for out in ("folder", "alone.npz"):
+        code, output = run(f"sample model.bridge both.npy --to 2 --n 2 --out {out}")
+        assert (code, "closed form" in output) == (0, True)
+    assert run("check model.bridge --n 200")[0] == 3
+    assert run("check model.bridge --n 400 --out report")[0] == 0
     assert json.loads((tmp_path / "report/check.json").read_text())["passed"]
     assert Image.open("report/check.png").width > 1000
     assert run("fit start.npy --amplitude 30 --length 30 --iterations 0 --steps 30")[0] == 0

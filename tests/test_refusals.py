@@ -31,7 +31,7 @@ def _no_training(monkeypatch):
     def stop(*arguments):
         raise TrainedError
 
-    monkeypatch.setattr(learning, "stably_trained", stop)
+    monkeypatch.setattr(learning, "train", stop)
 
 
 @pytest.mark.usefixtures("_no_training")

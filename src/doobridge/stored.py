@@ -9,7 +9,7 @@ from doobridge import container
 from doobridge.errors import DoobridgeError, InputError
 from doobridge.files import AnyPath
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,13 @@
 """What is known of the law of a bridge whose paths are not corrected by weights."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+
+from doobridge.diagnostics import Diagnostics
+
+# From the weakest evidence to the strongest.
+_CALIBRATIONS = ("failed", "none", "inconclusive", "passed", None)
 
 
 @dataclass(frozen=True)
@@ -15,3 +21,18 @@ class Evidence:
     method: str
     figures: dict[str, Any]
     reach: list[float] | None = None
+
+    def diagnostics(self, redrawn: int) -> Diagnostics:
+        counted = {"redrawn": redrawn} if redrawn or self.reach is not None else {}
+        return Diagnostics(self.method, self.figures | counted)
+
+
+def merged(parts: Iterable[Diagnostics | None]) -> Diagnostics | None:
+    """For paths that were made in several parts: every method, and the weakest evidence."""
+    if not (given := [part for part in parts if part is not None]):
+        return None
+    methods = dict.fromkeys(method for part in given for method in part.method.split("; "))
+    weakest = min(given, key=lambda part: _CALIBRATIONS.index(part.evidence.get("calibration")))
+    counts = [part["redrawn"] for part in given if "redrawn" in part.evidence]
+    counted = {"redrawn": sum(counts)} if counts else {}
+    return Diagnostics("; ".join(methods), {**weakest.evidence, **counted})

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from doobridge.bridge.evidence import merged
 from doobridge.bridge.learned import Bridge
-from doobridge.bridge.sampling import bridge_states
+from doobridge.bridge.redrawing import refuse_many, sound_states
 from doobridge.bridge.untangling import untangle
 from doobridge.processes import Paths
 from doobridge.processes.paths import room_for
@@ -43,36 +44,42 @@ class Itinerary:
         """In blocks that can be sampled within `memory` bytes."""
         fitting = memory / (_BLOCKS_IN_MEMORY * len(wanted) * self.targets[0].nbytes)
         size = 2 ** int(math.log2(np.clip(fitting, 1, 2**40)))
-        offsets = range(0, len(self.routes), size)
+        offsets, redrawn = range(0, len(self.routes), size), 0
         for offset in track(offsets, "sampling", len(offsets), progress and len(offsets) > 1):
             rows = slice(offset, offset + size)
             pairs = None if self.pairs is None else self.pairs[rows]
             block = replace(self, routes=self.routes[rows], first=self.first + offset, pairs=pairs)
-            yield block.sample(wanted, seed, progress and len(offsets) == 1)
+            paths, more = block._drawn(wanted, seed, progress and len(offsets) == 1)
+            refuse_many(redrawn := redrawn + more, len(self.routes))
+            yield paths
 
     def sample(self, wanted: np.ndarray, seed: int, progress: bool) -> Paths:
+        paths, redrawn = self._drawn(wanted, seed, progress)
+        refuse_many(redrawn, len(self.routes))
+        return paths
+
+    def _drawn(self, wanted: np.ndarray, seed: int, progress: bool) -> tuple[Paths, int]:
+        """The paths, and how many of them had to be drawn again."""
         key, typical = random_key(seed, Stream.BRIDGES), self.bridges[0]
         values = room_for(len(self.routes), (len(wanted), *self.targets.shape[1:]))
         crossing = np.zeros(len(values), bool)
-        untangled = 0
+        untangled, redrawn = 0, {}
         numbers = {bridge: number for number, bridge in enumerate(dict.fromkeys(self.bridges))}
         owners = np.array([numbers[bridge] for bridge in self.bridges])[self.routes]
         for bridge, number in numbers.items():
             if not len(rows := np.flatnonzero(owners == number)):
                 continue
             own = values if len(rows) == len(values) else room_for(len(rows), values.shape[1:])
-            where: dict[str, Any] = {
-                "routes": self.routes[rows],
-                "numbers": self.first + rows,
-                "out": own,
-            }
-            bridge_states(bridge, self.targets, wanted, key, progress, **where)
+            where = self.routes[rows], self.first + rows, own
+            redrawn[bridge] = sound_states(bridge, self.targets, wanted, key, *where, progress)
             if mended := untangle(bridge, self.targets, self.routes[rows], own):
                 untangled, crossing[rows] = untangled + mended[0], mended[1]
             if own is not values:
                 values[rows] = own
         times = np.linspace(0, typical.law.duration, typical.steps + 1)[wanted]
-        return Paths(times, values, untangled, self.pairs, crossing if mended else None)
+        told = merged(b.evidence.diagnostics(k) for b, k in redrawn.items() if b.evidence)
+        paths = Paths(times, values, untangled, self.pairs, crossing if mended else None, told)
+        return paths, sum(redrawn.values())
 
 
 def joined(blocks: Iterable[Paths], n: int) -> Paths:
@@ -84,9 +91,11 @@ def joined(blocks: Iterable[Paths], n: int) -> Paths:
     values, done = room_for(n, first.values.shape[1:]), len(first.values)
     values[:done], untangled = first.values, first.untangled
     crossings: list[Any] = [first.crossing]
+    told = first.diagnostics
     for block in rest:
         values[done : (done := done + len(block.values))] = block.values
         untangled += block.untangled
         crossings.append(block.crossing)
+        told = merged([told, block.diagnostics])
     crossing = None if first.crossing is None else np.concatenate(crossings)
-    return Paths(first.times, values, untangled, crossing=crossing)
+    return Paths(first.times, values, untangled, crossing=crossing, diagnostics=told)

@@ -24,7 +24,7 @@ _COMMANDS = {
     "demo": ("bridging", "Bridge two generated butterflies, with an animation."),
     "fit": ("models", "Learn a process's bridges from a start, and save the model."),
     "sample": ("models", "Sample bridges from a saved model to a target."),
-    "check": ("models", "Test a model's law by calibration. Exits with 1 if it fails."),
+    "check": ("models", "Test a model's law. Exits with 0, 1 if it fails, or 3 if inconclusive."),
     "estimate": ("estimating", "Estimate a process's parameters; options are the first guess."),
 }
 

@@ -18,12 +18,13 @@ from doobridge.cli.options import DomainName
 from doobridge.cli.plotting import animation_writer
 from doobridge.cli.problems import ProcessOptions, make_domain, spelled
 from doobridge.cli.results import Keeping
-from doobridge.errors import InputError
+from doobridge.errors import DivergenceError, InputError
 from doobridge.files import Writers
 from doobridge.shapes import Kind
 from doobridge.shapes.correspondence import Match
 from doobridge.shapes.generated import butterfly
 
+# Enough to find a gross error, and too few ever to pass.
 _QUICK_CHECK = 256
 
 
@@ -142,17 +143,30 @@ def _run(context: Context, out: Path, ends: Ends, job: _Job, summary: dict[str, 
         job.keeping.check(output.staging.folder, ends.targets[0], job.fitting["steps"])
         model, blocks = _bridged(ends, job, summary, output.staging.checkpoints)
         model.notes = {"preparation": summary["options"]} if summary.get("options") else {}
+        checked = {"check": _quick_check(model, job.seed).as_dict()} if model.steps > 1 else {}
         first, counts = results.write_paths(output, model, blocks, ends, job.keeping)
-        summary |= {"n": job.keeping.n, "seed": job.seed, "noise": job.noise, **counts}
-        if model.steps > 1:
-            report = model.check(_QUICK_CHECK, job.seed, progress=True)
-            outputs.tell(f"Calibration {report.verdict}")
-            summary["check"] = report.as_dict()
+        summary |= {"n": job.keeping.n, "seed": job.seed, "noise": job.noise, **counts, **checked}
         files: Writers = {"model.bridge": model.save}
         if job.is_animated:
             files["bridge.gif"] = animation_writer(first, kind=ends.kind)
         summary["seconds"] = round(time.perf_counter() - began, 1)
         results.finish(output, model, ends.summary() | summary, files)
+
+
+def _quick_check(model: "db.Model", seed: int) -> "db.Calibration":
+    """On the grid of the result. A sign of an error in a fully trained model gets a full check."""
+    from doobridge.model.vouching import is_rough
+
+    report = model.check(_QUICK_CHECK, seed, progress=True)
+    if report.is_doubtful and not is_rough(model.process, model.settings):
+        outputs.tell(f"Quick check {report.summary}. Checking with more paths")
+        if (report := model.check(seed=seed, progress=True)).verdict == "failed":
+            raise DivergenceError(
+                f"the bridges have a wrong law on this grid, and their check {report.summary}. "
+                "Use `fit` with more --points or --iterations, or a process with less distortion"
+            )
+    outputs.tell(f"Quick check {report.summary}")
+    return report
 
 
 def _bridged(

@@ -20,6 +20,8 @@ from doobridge.shapes.writing import write_blocks
 from doobridge.staging import Staging
 from doobridge.stored import Stored
 
+_STATUS = {"passed": 0, "failed": 1, "inconclusive": 3}
+
 
 def fit(
     context: typer.Context,
@@ -124,7 +126,10 @@ def sample(
         seeing: dict[str, Any] = {"start": given, "noise": noise, "observed": ends.seen}
         blocks = loaded.stream(ends.targets[0], n, seed, memory=memory, progress=True, **seeing)
         if paths_alone:
-            output.finish({out.name: partial(write_blocks, blocks=blocks, n=n)})
+            told = results.Told(blocks)
+            output.staging.write({out.name: partial(write_blocks, blocks=told, n=n)})
+            told.tell()
+            output.finish({})
             return
         summary = ends.summary() | results.write_paths(output, loaded, blocks, ends, keeping)[1]
         summary |= {"model": str(model), "target": last.source, "observed": observed}
@@ -136,7 +141,9 @@ def check(
     context: typer.Context,
     model: options.ModelFile,
     out: Annotated[Path | None, Option(help="A folder for the figure and the data.")] = None,
-    n: Annotated[int | None, Option("--n", min=20, help="The number of paths.")] = None,
+    n: Annotated[
+        int | None, Option("--n", min=20, help="Paths; by default, enough for a verdict.")
+    ] = None,
     points: Annotated[int | None, Option(min=1, help="The grid that you sample on.")] = None,
     seed: options.Seed = 0,
     process: options.OwnProcess = None,
@@ -149,7 +156,7 @@ def check(
             {"model": str(model), "seed": seed} | report.as_dict(),
             lambda: db.plots.calibration(report),
         )
-    raise typer.Exit(0 if report.passed else 1)
+    raise typer.Exit(_STATUS[report.verdict])
 
 
 def _load(model: Path, process: str | None) -> "db.Model":

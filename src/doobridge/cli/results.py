@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ import doobridge as db
 from doobridge import arguments, limits
 from doobridge.cli.ends import Ends
 from doobridge.cli.options import Format
-from doobridge.cli.outputs import Output
+from doobridge.cli.outputs import Output, tell
 from doobridge.cli.runtime import is_first_host
 from doobridge.errors import InputError
 from doobridge.files import Writers, read_bytes, refusing
@@ -66,10 +66,32 @@ class Keeping:
             )
 
 
+class Told:
+    """Blocks of paths, whose diagnostics are gathered as they pass."""
+
+    def __init__(self, blocks: Iterable["db.Paths"]) -> None:
+        self._blocks = blocks
+        self._diagnostics: db.Diagnostics | None = None
+
+    def __iter__(self) -> Iterator["db.Paths"]:
+        from doobridge.bridge.evidence import merged
+
+        for block in self._blocks:
+            self._diagnostics = merged([self._diagnostics, block.diagnostics])
+            yield block
+
+    def tell(self) -> dict[str, Any]:
+        """Print them, and give their part of the summary."""
+        if self._diagnostics is None:
+            return {}
+        tell(f"Diagnostics: {self._diagnostics}")
+        return {"diagnostics": self._diagnostics.as_dict()}
+
+
 def write_paths(
     output: Output, model: "db.Model", blocks: Iterable["db.Paths"], ends: Ends, keeping: Keeping
 ) -> tuple["db.Paths", dict[str, Any]]:
-    """Write the files that come from the paths. Returns the first few, and what was counted."""
+    """Write the files that come from the paths. Returns the first few, and their summary."""
     from doobridge import plots
 
     *grid, d = ends.targets.shape[1:]
@@ -80,13 +102,13 @@ def write_paths(
     is_outline = ends.kind is Kind.CLOSED and d == 2 and grid[0] > 2
     room = keeping.memory * 1e9 / 4 / ((model.steps + 1) * ends.targets[0].nbytes)
     drawn: list[np.ndarray] = []
-    moments, untangled, crossing = None, 0, 0
+    moments, untangled, crossing, told = None, 0, 0, Told(blocks)
     with refusing("write", output.staging.folder), ExitStack() as stack:
         drafts = [
             output.staging.draft(f"paths.{own}") for own in keeping.suffixes * is_first_host()
         ]
         writers = [stack.enter_context(path_writer(draft, keeping.n, faces)) for draft in drafts]
-        for block in blocks:
+        for block in told:
             for write in writers:
                 write(block)
             if keeping.summaries_only or is_solid:
@@ -106,7 +128,7 @@ def write_paths(
     figure = plots.overview(first, target=target, **drawing)  # type: ignore[arg-type]
     output.staging.write(files | {"bridge.png": figure.savefig})
     counts = {"untangled_outlines": untangled, "share_without_crossings": 1 - crossing / keeping.n}
-    return first, counts if is_outline else {}
+    return first, (counts if is_outline else {}) | told.tell()
 
 
 def _crossing(paths: "db.Paths") -> int:

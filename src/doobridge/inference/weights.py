@@ -7,6 +7,7 @@ the density of the target.
 import math
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +18,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from doobridge import arguments
 from doobridge.bridge import Bridge
 from doobridge.bridge.chain import Chain
+from doobridge.bridge.redrawing import refuse_many
 from doobridge.bridge.sampling import states_of
 from doobridge.bridge.view import Moment, View
 from doobridge.devices import compiled, compiled_loop, mapped
+from doobridge.diagnostics import Diagnostics
 from doobridge.errors import InputError
 from doobridge.inference.metropolis import effective_share
 from doobridge.numerics import ratio
@@ -40,6 +43,14 @@ class WeightedPaths(Paths):
     """Bridges with weights that remove the operator's error from any average over them."""
 
     log_weights: Float[np.ndarray, " n"] = field(kw_only=True)
+
+    @classmethod
+    def of(cls, times: np.ndarray, values: np.ndarray, log_weights: np.ndarray) -> Self:
+        figures: dict[str, float] = {"ess": effective_share(log_weights)}
+        if lost := int(np.sum(log_weights == -np.inf)):
+            figures["not_finite"] = lost
+        told = Diagnostics("reverse bridge with importance weights", figures)
+        return cls(times, values, diagnostics=told, log_weights=log_weights)
 
     @property
     def weights(self) -> Float[np.ndarray, " n"]:
@@ -63,7 +74,10 @@ class WeightedPaths(Paths):
         random = generator(seed, Stream.RESAMPLING)
         marks = (np.arange(n) + random.random()) / n
         chosen = np.searchsorted(np.cumsum(self.weights)[:-1], marks)
-        return Paths(self.times, self.values[random.permutation(chosen)])
+        before = self.diagnostics or Diagnostics("weighted paths", {"ess": self.ess})
+        figures = {**before.evidence, "distinct_paths": len(np.unique(chosen))}
+        told = Diagnostics(f"{before.method}, resampled", figures)
+        return Paths(self.times, self.values[random.permutation(chosen)], diagnostics=told)
 
 
 def has_density(bridge: Bridge, target: np.ndarray) -> bool:
@@ -96,7 +110,12 @@ def weighted_states(
         log_weights[paths] = np.asarray(logs)[:, first]
         return np.asarray(rows)[:, :-1]
 
-    values = states_of(bridge, frame, run, room_for(n, (len(wanted), *target.shape)), wanted, False)
+    values = room_for(n, (len(wanted), *target.shape))
+    states_of(bridge, frame, run, values, wanted, False, strict=False)
+    # A path that is not finite has no weight. It holds the target, so that averages stay finite.
+    lost = ~np.isfinite(values.reshape(n, -1).sum(axis=1))
+    refuse_many(int(lost.sum()), n, is_all_lost=bool(lost.all()))
+    values[lost], log_weights[lost] = target, -np.inf
     values[:, wanted == bridge.steps] = target
     units = np.log(frame.gauge(-1)).sum() + target.size * math.log(math.tau) / 2
     return values, log_weights - units

@@ -12,6 +12,7 @@ import numpy as np
 from doobridge import __version__, container, domains, processes
 from doobridge.bridge import Bridge, Settings
 from doobridge.bridge.coverage import Coverage
+from doobridge.bridge.evidence import Evidence
 from doobridge.bridge.linear import LinearLaw
 from doobridge.errors import InputError
 from doobridge.files import AnyPath
@@ -44,6 +45,7 @@ def save(bridges: list[Bridge], grid: domains.Shape, notes: dict[str, Any], path
         "seed": typical.seed,
         "settings": dataclasses.asdict(typical.settings),
         "notes": notes,
+        "evidence": [b.evidence and dataclasses.asdict(b.evidence) for b in bridges],
     }
     arrays = {"start": typical.start}
     if typical.starts is not None:
@@ -111,6 +113,10 @@ def _loaded(
             if not np.allclose(now, then, rtol=0, atol=_SAME_PROCESS * largest, equal_nan=True):
                 raise InputError(f"{path} was fitted to a process with another drift or noise")
     bridges = [_restore(blank, part) for part in parts if part]
+    # Before version 4 there was none, and the model makes its own when it is first sampled.
+    if all(evidence := description.get("evidence", [None])):
+        pairs = zip(bridges, evidence, strict=True)
+        bridges = [dataclasses.replace(bridge, evidence=Evidence(**own)) for bridge, own in pairs]
     return bridges, tuple(description["checking_grid"]), description.get("notes", {})
 
 

@@ -29,8 +29,6 @@ from doobridge.processes import Paths, Process
 from doobridge.processes.paths import room_for, steps_at
 from doobridge.processes.randomness import Stream, generator, random_key
 
-_CHECKED_POINTS = 400_000
-
 
 class Model:
     """The bridges of one process from its start, to any target on any grid. Made by `fit`.
@@ -202,7 +200,7 @@ class Model:
         key = random_key(seed, Stream.BRIDGES, 0)
         (bridge,) = router.bridges_to(target[None])
         values, log_weights = weighted_states(bridge, target, n, wanted, key)
-        return WeightedPaths(wanted * self.duration / self.steps, values, log_weights=log_weights)
+        return WeightedPaths.of(wanted * self.duration / self.steps, values, log_weights)
 
     def log_likelihood(
         self,
@@ -238,21 +236,21 @@ class Model:
         sampler: Sampler | None = None,
         progress: bool = False,
     ) -> Calibration:
-        """Compare `n` unconditioned paths with one bridge to the end of each, at `time`.
+        """Compare `n` unconditioned paths with one bridge to the end of each.
 
+        By default `n` grows until there is a verdict, and `time` is early, half-way and late.
         `points` is the grid: by default that of the target given to `fit`, or else the start's.
         `sampler(ends, time)` stands in for the model, to check bridges that were made elsewhere.
         For a model of many starts, `start` is by default one of them that `seed` picks.
         """
         grid = self._grid if points is None else self.domain.grid_shape(points, "points")
         self._check_shape("the grid to check", (*grid, self._bridge.start.shape[-1]))
-        default = int(np.clip(_CHECKED_POINTS // math.prod(grid), 500, 4000))
-        n = default if n is None else arguments.paths(n, least=20)
-        step = self.steps // 2 if time is None else self._steps_at(time)[0]
+        n = None if n is None else arguments.paths(n, least=20)
+        wanted = None if time is None else np.unique(self._steps_at(time))
         if start is None and self._bridge.starts is not None:
             start = generator(seed, Stream.CHECK).choice(self._bridge.starts)
         bridge = self._router_from(start).fitted[0]
-        return checked(bridge, grid, n, np.array([step]), seed, sampler, progress)
+        return checked(bridge, grid, n, wanted, seed, sampler, progress)
 
     def drift(self, t: Any, x: Any, start: Any = None) -> Array:
         """`G` at the forward time `t` and the state `x`: the reversed bridge's drift is `-f + G`.
@@ -305,7 +303,7 @@ class Model:
             return self._router
         # Preparing a start again would give the same bridges, so keeping them changes no result.
         if self._latest is self._router or not np.array_equal(self._latest.fitted[0].start, start):
-            self._latest = Router([bridge_from(self._bridge, start)])
+            self._latest = Router([bridge_from(self._router.vouched()[0], start)])
         return self._latest
 
     def _steps_at(self, times: Any) -> np.ndarray:

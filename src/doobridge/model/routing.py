@@ -9,22 +9,28 @@ from doobridge.bridge.learned import Bridge
 from doobridge.bridge.population import most_central
 from doobridge.bridge.support import check_support
 from doobridge.bridge.untrained import from_one_start
-from doobridge.model.learning import learn, learn_far
+from doobridge.model.learning import learn, learn_far, refuse_if_wrong, with_evidence
 
 
 class Router:
-    """`fitted` never changes: the bridge to typical targets, and any to a far one."""
+    """`fitted` is the bridge to typical targets, and any to a far one. Their laws never change."""
 
     def __init__(self, fitted: list[Bridge]) -> None:
         self.fitted = fitted
         # Training again would give this same bridge, so keeping it changes no result.
         self._latest: Bridge | None = None
 
+    def vouched(self) -> list[Bridge]:
+        """`fitted`, with the evidence that an older model file lacks."""
+        if self.fitted[0].evidence is None:
+            self.fitted = with_evidence(self.fitted)
+        return self.fitted
+
     def bridges_to(self, targets: np.ndarray, trained: list[Bridge] | None = None) -> list[Bridge]:
         """`trained` has those that earlier targets of the same call needed, and gains any more."""
         check_support(self.fitted[0], targets)
         trained = [] if trained is None else trained
-        bridges, index = self.fitted + trained, np.full(len(targets), -1)
+        bridges, index = self.vouched() + trained, np.full(len(targets), -1)
         for number, bridge in enumerate(bridges):
             waiting = np.flatnonzero(index < 0)
             own = bridge.target is not None and [_is_for(bridge, end) for end in targets[waiting]]
@@ -34,6 +40,8 @@ class Router:
             if bridge is bridges[-1]:
                 trained.append(self._learn(most_central(targets[waiting])))
                 bridges.append(trained[-1])
+        for number in np.unique(index):
+            refuse_if_wrong(bridges[number], "An earlier release made this model: fit it again")
         return [bridges[number] for number in index]
 
     def itineraries(self, groups: Iterable[np.ndarray]) -> Iterator[Itinerary]:

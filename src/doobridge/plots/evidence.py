@@ -1,5 +1,6 @@
 """Figures of a calibration and of an estimate."""
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,23 +13,33 @@ if TYPE_CHECKING:
 
 
 def calibration(report: "Calibration") -> Figure:
-    """A statistic fails where its bar does not reach the band."""
-    from doobridge.inference.calibration import STANDARD_ERRORS, TOLERANCE
+    """A statistic fails where its bar does not reach the band. Scans show only what they found."""
+    from doobridge.inference.calibration.report import TOLERANCE
 
-    rows = report.statistics
-    figure = Figure(figsize=(6.4, 1.5 + 0.32 * len(rows)), dpi=200, layout="constrained")
-    axes = figure.subplots()
-    axes.axvspan(-100 * TOLERANCE, 100 * TOLERANCE, color="0.92")
-    axes.axvline(0, color="0.5", linewidth=0.8)
-    for place, row in enumerate(rows):
-        bar, style = 100 * STANDARD_ERRORS * row.standard_error, "o" if row.passed else "X"
-        colour = SPREAD if row.passed else TARGET
-        axes.errorbar(100 * row.error, place, xerr=bar, fmt=style, color=colour, capsize=3)
-    axes.set_yticks(range(len(rows)), [row.name for row in rows])
-    axes.invert_yaxis()
-    axes.set_xlabel(f"error in %, ± {STANDARD_ERRORS:g} standard errors; the band is the tolerance")
-    axes.set_title(f"Calibration {report.verdict}", loc="left", fontsize="medium")
-    axes.spines[["top", "right"]].set_visible(False)
+    # A scan's bar is wide, and would hide the others.
+    rows = [*report.statistics, *(row for row in report.scans if row.is_doubtful)]
+    names = list(dict.fromkeys(row.name for row in rows))
+    size = (4.8 + 1.6 * len(report.times), 1.9 + 0.32 * len(names))
+    figure = Figure(figsize=size, dpi=200, layout="constrained")
+    panels = figure.subplots(1, len(report.times), sharex=True, sharey=True, squeeze=False)[0]
+    styles = {"passed": ("o", SPREAD), "inconclusive": ("s", "0.5"), "failed": ("X", TARGET)}
+    for axes, time in zip(panels, report.times, strict=True):
+        axes.axvspan(-100 * TOLERANCE, 100 * TOLERANCE, color="0.92")
+        axes.axvline(0, color="0.5", linewidth=0.8)
+        for row in (row for row in rows if row.time == time):
+            (style, colour), bar = styles[row.verdict], 100 * max(row.allowed - TOLERANCE, 0)
+            place = names.index(row.name)
+            axes.errorbar(100 * row.error, place, xerr=bar, fmt=style, color=colour, capsize=3)
+        axes.set_title(f"time {time:g}", fontsize="medium")
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_yticks(range(len(names)), names)
+    panels[0].invert_yaxis()
+    figure.supxlabel(
+        "error in %, ± what chance allows; the band is the tolerance, and grey is inconclusive",
+        fontsize="small",
+    )
+    title = textwrap.fill(f"Calibration {report.summary}", int(11 * size[0]))
+    figure.suptitle(title, x=0.01, ha="left", fontsize="medium")
     return figure
 
 

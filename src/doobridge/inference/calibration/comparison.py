@@ -1,0 +1,111 @@
+"""Free paths against bridges to their ends, at several times, until there is a verdict."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from doobridge.domains import Shape
+from doobridge.errors import InputError
+from doobridge.inference.calibration.detail import fine_detail
+from doobridge.inference.calibration.extremes import extremes, radii
+from doobridge.inference.calibration.ranks import Differences, Ends, Scores
+from doobridge.inference.calibration.report import TOLERANCE, Calibration, Statistic
+
+States = Float[np.ndarray, "n times *grid d"]
+
+# The errors that a pass excludes: in a variance or in deviations, and in the size of fine detail.
+_MATTERS, _MATTERS_IN_DETAIL = 0.2, 0.08
+# Neighbours move alike, so a finer grid is ranked at this many values. Extremes are sought in all.
+_RANKED_VALUES = 512
+_FIRST_POINTS, _MOST_VALUES, _GROWTH = 400_000, 25_000_000, 4
+# Stands for what is not finite. Its square is.
+_HUGE = 1e100
+
+
+def usual_steps(steps: int) -> Int[np.ndarray, " times"]:
+    """Early, in the middle and late."""
+    edge = max(round(steps / 10), 1)
+    return np.unique([edge, steps // 2, steps - edge])
+
+
+def until_conclusive(check: Callable[[int], Calibration], shape: Shape) -> Calibration:
+    """`check(n)` at the usual size for such states, and afresh on more paths if need be."""
+    points = math.prod(shape[:-1])
+    n = int(np.clip(_FIRST_POINTS // points, 500, 8000 if points <= 4 else 4000))
+    most = min(_GROWTH**2 * n, _MOST_VALUES // math.prod(shape))
+    while (report := check(n)).verdict == "inconclusive" and n < most:
+        n = min(_GROWTH * n, most)
+    return report
+
+
+def calibrate(
+    free: Callable[[np.ndarray], States],
+    bridged: Callable[[np.ndarray, np.ndarray], States],
+    wanted: Int[np.ndarray, " times"],
+    steps: int,
+    duration: float,
+    neighbours: Int[np.ndarray, "triples 3"],
+    centres: Float[np.ndarray, "times+1 *grid d"] | None = None,
+) -> Calibration:
+    """Compare the law of `(X_t, X_T)` with that of `(Y_t, X_T)`, for bridges `Y` to `X_T`.
+
+    `free(steps)` gives unconditioned paths after those steps, and `bridged(ends, steps)` one
+    bridge to each end. `centres` is the noise-free path at the `wanted` steps and at the end; by
+    default, the mean of the free paths.
+    """
+    if not np.all((wanted > 0) & (wanted < steps)):
+        raise InputError("calibration needs a time strictly between the two ends")
+    states = free(np.append(wanted, steps))
+    times = wanted * duration / steps
+    return compare(states, bridged(states[:, -1], wanted), times, neighbours, centres)
+
+
+def compare(
+    free: Float[np.ndarray, "n times+1 *grid d"],
+    bridges: States,
+    times: Float[np.ndarray, " times"],
+    neighbours: Int[np.ndarray, "triples 3"],
+    centres: Float[np.ndarray, "times+1 *grid d"] | None = None,
+) -> Calibration:
+    """As `calibrate`, for paths that are already sampled. `free` has the ends last."""
+    n, _, *grid, d = free.shape
+    free, bridges = (x.reshape(*x.shape[:2], -1, d) for x in (free, bridges))
+    centres = (free.mean(axis=0) if centres is None else centres).reshape(free.shape[1:])
+    random, most = np.random.default_rng(0), max(_RANKED_VALUES // d, 1)
+    points = np.sort(random.permutation(free.shape[2])[:most])
+    triples = neighbours[np.sort(random.permutation(len(neighbours))[:most])].T
+    ends = Ends.of(free[:, -1, points], random)
+
+    statistics, scans, far = [], [], []
+    for index, time in enumerate(map(float, times)):
+        both = [free[:, index], np.fmin(bridges[:, index], _HUGE)]
+        np.maximum(both[1], -_HUGE, out=both[1])
+        scores = Scores(np.stack([x[:, points] for x in both]), ends, random)
+        statistics += [_average(time, *row, _MATTERS) for row in scores.averages()]
+        if triples.size:
+            centre = centres[index][triples]
+            moves = np.stack([x.take(triples, axis=1) - centre for x in both])
+            rows = fine_detail(moves, centre)
+            statistics += [_average(time, *row, _MATTERS_IN_DETAIL) for row in rows]
+        scans += [_worst(time, *scan, n, len(times)) for scan in scores.scans().items()]
+        far.append(radii(both))
+    paths = np.array([own[0] for own in (*far, radii([free[:, -1]]))])
+    scans += [extremes(float(time), own, paths) for time, own in zip(times, far, strict=True)]
+    return Calibration(tuple(statistics), tuple(scans), n, tuple(grid), tuple(map(float, times)))
+
+
+def _average(time: float, name: str, pairs: Float[np.ndarray, "2 n"], matters: float) -> Statistic:
+    _, error, scatter = Differences.of(name, pairs)
+    return Statistic.judged(
+        name, time, error.item(), scatter.item(), len(pairs[0]), matters=matters
+    )
+
+
+def _worst(time: float, name: str, kinds: list[Differences], n: int, times: int) -> Statistic:
+    errors, scatter = (np.concatenate([kind[part] for kind in kinds]) for part in (1, 2))
+    worst = np.argmax((np.abs(errors) - TOLERANCE) / (scatter + 1e-12))
+    detail = np.repeat([kind.detail for kind in kinds], [len(kind.errors) for kind in kinds])[worst]
+    found = float(errors[worst]), float(scatter[worst])
+    return Statistic.judged(name, time, *found, n, among=times * len(errors), detail=str(detail))
