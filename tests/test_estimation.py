@@ -64,6 +64,7 @@ def test_the_time_step_leaves_no_error(monkeypatch):
 
     result = estimated()
     assert is_near(result, "rate", 3)
+    assert is_near(result, "amplitude", 0.1)
     assert np.ptp(result.intervals["rate"]) < 0.04
     values, logs = result.profiles["rate"]
     assert values[logs.argmax()] == pytest.approx(result.process.rate, abs=0.02)

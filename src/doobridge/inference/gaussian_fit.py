@@ -80,6 +80,9 @@ class Family:
         if process.smoothness_in_space() is not None:  # the other points do not matter to a flow
             start, seen, domain = self.seen_of(start), np.arange(len(seen)), Circle()
         where = {"duration": self.duration, "steps": steps, "times": [self.duration]}
+        if 2 * steps == self.steps and not process.is_steady_noise():
+            # Twice as far with as many steps, which shares the compiled code of the others.
+            where |= {"duration": 2 * self.duration, "steps": self.steps}
         try:
             ends = simulate(process, start, domain=domain, n=n, seed=seed, **where).values[:, 0]  # type: ignore[arg-type]
         except InputError as error:  # the guess has passed, so it is the search that strayed

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from doobridge.errors import DivergenceError
-from doobridge.inference.gaussian_fit import UNDETERMINED, GaussianFit, Score
+from doobridge.inference.gaussian_fit import UNDETERMINED, GaussianFit, Moves, Score
 
 # The simulations' own error is counted in the covariance; these keep it a small part.
 _LEAST_PATHS, _PATHS_FOR_SHAPE, _MOST_PATHS = 8192, 10, 2**17
@@ -35,40 +35,37 @@ class Correction:
 
     def is_resolved(self) -> bool:
         """Whether the time step's error, once extrapolated, is small beside the standard error."""
-        if len(self._weights) == 1:
+        if not self._has_step_error:
             return True
-        steps, errors = self.fit.family.steps, np.sqrt(np.diag(self._covariance(self._scores)))
+        steps, scores = self.fit.family.steps, self._scores(self._first, self.fit.family.steps)
+        errors = np.sqrt(np.diag(self._covariance(scores)))
         try:
-            change = self._mean(steps) - self._mean(steps // 2)
             # Extrapolation leaves only a small part of the error that it removes.
-            if np.all(np.abs(change) <= errors):
+            if np.all(np.abs(self.step_error()) <= errors):
                 return True
             if steps < 4:
                 return False
-            fine, coarse = (self._extrapolated(each) for each in (steps, steps // 2))
+            fine, coarse = (self._expected(self._first, n)[0] for n in (steps, steps // 2))
         except DivergenceError:
             return False
         # What is left is of second order, so it is a third of what the last halving changed.
-        chance = np.sqrt(14 / self._paths) * self._scores.std(axis=0)
+        chance = np.sqrt(14 / self._paths) * scores.std(axis=0)
         return bool(np.all(np.abs(fine - coarse) <= 3 * _NEGLIGIBLE * errors + 2 * chance))
 
     def step_error(self) -> np.ndarray:
         """How far the time step moved the maximum of the Gaussian fit."""
-        steps = self.fit.family.steps
-        return (
-            0 * self.theta
-            if len(self._weights) == 1
-            else self._extrapolated(steps) - self._mean(steps)
-        )
+        if not self._has_step_error:
+            return np.zeros_like(self.theta)
+        at = self._first, self.fit.family.steps
+        return self._expected(*at)[0] - self._scores(*at).mean(axis=0)
 
     def solve(self) -> tuple[np.ndarray, np.ndarray]:
         """The parameters and their covariance, by Newton's method with the fit's information."""
         best, inverse = self._first, self._inverse
         observed = inverse @ self.score(self.fit.moves).mean(axis=0)
         for _ in range(_MOST_ITERATIONS):
-            scores = {steps: self._simulated(best, steps) for steps in self._weights}
-            step = observed - sum(w * scores[n].mean(axis=0) for n, w in self._weights.items())
-            covariance = self._covariance(scores[self.fit.family.steps])
+            expected, scores = self._expected(best, self.fit.family.steps)
+            step, covariance = observed - expected, self._covariance(scores)
             # Along a ridge the step is arbitrary, and the interval will say so.
             ridge = np.flatnonzero(np.diag(covariance)[:-1] > UNDETERMINED**2).tolist()
             held = dict.fromkeys(ridge, 0.0)
@@ -98,10 +95,8 @@ class Correction:
         return int(np.clip(_PATHS_FOR_SHAPE * len(self.fit.moves), _LEAST_PATHS, _MOST_PATHS))
 
     @cached_property
-    def _weights(self) -> dict[int, float]:
-        """Of the simulations with each number of steps."""
-        family = self.fit.family
-        return _richardson(family.steps) if family.has_step_error(self.theta) else {family.steps: 1}
+    def _has_step_error(self) -> bool:
+        return self.fit.family.has_step_error(self.theta)
 
     @cached_property
     def _white(self) -> np.ndarray:
@@ -111,26 +106,38 @@ class Correction:
     def _at_first(self) -> dict[int, np.ndarray]:
         return {}
 
-    @property
-    def _scores(self) -> np.ndarray:
-        return self._simulated(self._first, self.fit.family.steps)
+    def _weights(self, steps: int) -> dict[int, float]:
+        """Of the simulations with each number of steps: they cancel an error of first order."""
+        if not self._has_step_error:
+            return {steps: 1.0}
+        half = steps // 2
+        return {half: -half / (steps - half), steps: steps / (steps - half)}
 
-    def _mean(self, steps: int) -> np.ndarray:
-        return self._simulated(self._first, steps).mean(axis=0)
-
-    def _extrapolated(self, steps: int) -> np.ndarray:
-        return np.sum([w * self._mean(n) for n, w in _richardson(steps).items()], axis=0)
-
-    def _simulated(self, theta: np.ndarray, steps: int) -> Float[np.ndarray, "paths parameters"]:
-        """Each simulated end's score, as a change of the parameters."""
+    def _moves(self, theta: np.ndarray, steps: int) -> Moves:
         known = self._at_first if theta is self._first else {}
         if steps not in known:
             moves = self.fit.family.draw(theta, self._paths, self.seed + steps, steps)
-            known[steps] = self.score(moves + np.sqrt(theta[-1]) * self._white) @ self._inverse
+            known[steps] = moves + np.sqrt(theta[-1]) * self._white
         return known[steps]
 
+    def _scores(self, theta: np.ndarray, steps: int) -> Float[np.ndarray, "paths parameters"]:
+        """Each simulated end's score, as a change of the parameters."""
+        return self.score(self._moves(theta, steps)) @ self._inverse
+
+    def _expected(self, theta: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of those scores at a step of zero, and the scores at `steps`."""
+        runs = [(weight, self._moves(theta, n)) for n, weight in self._weights(steps).items()]
+        # The score is quadratic: the square of each mean's error would count as variance.
+        mean = sum(weight * moves.mean(axis=0) for weight, moves in runs)
+        expected = np.zeros(len(theta))
+        for weight, moves in runs:
+            scores = self.score(moves - moves.mean(axis=0) + mean) @ self._inverse
+            expected += weight * scores.mean(axis=0)
+        return expected, scores
+
     def _covariance(self, scores: np.ndarray) -> np.ndarray:
-        share = 1 / len(self.fit.moves) + sum(w**2 for w in self._weights.values()) / self._paths
+        squares = sum(weight**2 for weight in self._weights(self.fit.family.steps).values())
+        share = 1 / len(self.fit.moves) + squares / self._paths
         if share * np.diag(self._inverse)[:-1].max(initial=0) > UNDETERMINED**2:
             return share * self._inverse
         return share * np.atleast_2d(np.cov(scores.T))
@@ -144,9 +151,3 @@ def _given(step: np.ndarray, held: dict, inverse: np.ndarray) -> np.ndarray:
     )
     step[rows] = values
     return step
-
-
-def _richardson(steps: int) -> dict[int, float]:
-    """The weights that cancel an error in proportion to the step."""
-    half = steps // 2
-    return {steps: steps / (steps - half), half: -half / (steps - half)}
