@@ -47,6 +47,26 @@ def compiled_loop(function: Callable[..., Any], static: str | tuple[str, ...] = 
     )
 
 
+def compiled_along_paths(function: Callable[..., Any], static: str | tuple[str, ...] = ()) -> Any:
+    """`compiled_loop`, for small states with the paths last.
+
+    On a CPU, XLA hands sums to YNNPACK. For these shapes that is half as fast, and in jaxlib 0.10.2
+    it gave wrong sums of broadcast products.
+    """
+
+    @functools.cache
+    def program() -> Any:
+        options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+        try:
+            jax.jit(abs).lower(0.0).compile(own_sums := {"xla_cpu_experimental_ynn_fusion_type": ""})
+            options |= own_sums
+        except jax.errors.JaxRuntimeError:
+            pass  # an XLA that has no such library
+        return compiled(function, static, None if is_accelerated() else options)
+
+    return functools.wraps(function)(lambda *arguments: program()(*arguments))
+
+
 def is_accelerated() -> bool:
     """Whether work should come in large batches, not in small ones that stay in a CPU's cache."""
     return jax.default_backend() != "cpu"

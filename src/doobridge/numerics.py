@@ -11,6 +11,12 @@ def ratio(top: Any, bottom: Any, otherwise: float = 0.0, xp: ModuleType = np) ->
     return xp.where(bottom != 0, top / xp.where(bottom != 0, bottom, 1), otherwise)
 
 
+def total(values: Any, axis: int = 0) -> Any:
+    """The sum along a short axis, term by term, which XLA fuses with the work around it."""
+    first, *rest = (values[(slice(None),) * axis + (k,)] for k in range(values.shape[axis]))
+    return sum(rest, first)
+
+
 def mean_decay(exponent: Any, xp: ModuleType = np) -> Any:
     """The mean of `exp(-u)` for `u` between 0 and `exponent`."""
     return ratio(-xp.expm1(-exponent), exponent, 1.0, xp)

@@ -59,14 +59,7 @@ class FourierLayer(eqx.Module):
         self.modulation = Pointwise(time, 3 * width, random, gain=0.1)
 
     def __call__(self, values: Field, time: Float[Array, "time samples"], way: Passage) -> Field:
-        real, imaginary = self.spectral
-        mixing = jnp.block([[real, -imaginary], [imaginary, real]])
-        coefficients = over_points(way.analysis.reshape(-1, len(values)), values)
-        mixed = mixing @ coefficients.reshape(len(mixing), -1, values.shape[-1])
-        spectral = over_points(
-            way.synthesis.reshape(-1, len(coefficients)), mixed.reshape(coefficients.shape)
-        )
-
+        spectral = self._spectral(values, way) if len(way.analysis) else 0.0
         if way.resampling is None:
             pointwise = self.pointwise(values)
         elif len(way.resampling) < len(values):
@@ -76,3 +69,12 @@ class FourierLayer(eqx.Module):
 
         spectral_gain, pointwise_gain, bias = jnp.split(self.modulation(time)[None], 3, axis=1)
         return jax.nn.silu((1 + spectral_gain) * spectral + (1 + pointwise_gain) * pointwise + bias)
+
+    def _spectral(self, values: Field, way: Passage) -> Field:
+        real, imaginary = self.spectral
+        mixing = jnp.block([[real, -imaginary], [imaginary, real]])
+        coefficients = over_points(way.analysis.reshape(-1, len(values)), values)
+        mixed = mixing @ coefficients.reshape(len(mixing), -1, values.shape[-1])
+        return over_points(
+            way.synthesis.reshape(-1, len(coefficients)), mixed.reshape(coefficients.shape)
+        )

@@ -40,6 +40,12 @@ class Plan(eqx.Module):
     up: tuple[Passage, ...]
 
     @classmethod
+    def pointwise(cls, levels: int) -> Self:
+        """For a state that is one point. It has no modes, so the operator is a plain network."""
+        way = Passage(np.zeros((0, 2, 1), np.float32), np.zeros((1, 0, 2), np.float32), None)
+        return cls(way, (way,) * levels, (way,) * levels)
+
+    @classmethod
     def of(cls, domain: Domain, grid: Shape, training_grid: Shape, levels: int) -> Self:
         def shrunk(factor: float) -> Shape:
             return tuple(max(math.ceil(factor * n), domain.least_points) for n in training_grid)

@@ -1,0 +1,1 @@
+"""Examples, losses and loops that teach the operator."""
