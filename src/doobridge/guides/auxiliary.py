@@ -118,6 +118,10 @@ class Auxiliary:
         offset[::-1, : len(data)] = [message.offset for message in found]
         return Messages(root, centre[1:], offset, root @ half, found[0].log_scale)
 
+    def last_move(self, steps: int) -> Float[np.ndarray, " values"]:
+        """The deviation that the noise of the last step gives each value."""
+        return np.sqrt(np.diag(self.power[-1] / steps + self._landing(-1, steps)))
+
     def _steps(self, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """Each step's linear map over half its length, and the covariance that it adds."""
         from scipy.linalg import expm

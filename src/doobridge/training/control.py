@@ -63,16 +63,17 @@ def fit_forwards(
     knots: np.ndarray,
     paths: Proposals,
     weights: Float[np.ndarray, " paths"],
+    baseline: float,
     rates: np.ndarray,
     random: np.random.Generator,
 ) -> Control:
     """From guided `paths` with `weights` of mean one.
 
     A step's own surprise has mean zero under the guide, so it is a control variate: the label moves
-    from the guide's mean by `weight - 1` times it, and so has no noise once the guide is right.
+    from the guide's mean by `weight - baseline` times it. With the ESS as the `baseline`, the label has no noise once the guide is right.
     """
-    often = np.where(weights > 0, np.maximum(weights, 1), 0)
-    share = np.stack([weights - 1, weights]) / np.maximum(often, 1)
+    often = np.where(weights > 0, np.maximum(weights, baseline), 0)
+    share = np.stack([weights - baseline, weights]) / np.maximum(often, baseline)
 
     def examples() -> _Examples:
         shape = ROUND, _BATCH
