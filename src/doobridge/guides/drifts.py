@@ -1,0 +1,41 @@
+"""A small state's guide as a drift in continuous time.
+
+The control `u` is the mean of a step's noise over `√dt`. Forwards, `a ∇log h = g u`. Backwards,
+`G = g u + Σⱼ (gⱼ·∇) gⱼ`, as `u` already holds the divergence of `g`.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from doobridge.devices import compiled
+from doobridge.guides.control import Control, apply, correction
+
+
+def guiding_drift(control: Control, t: Any, x: Any) -> Array:
+    """At the forward time `t` and the state `x`, both in the user's units."""
+    splitting = control.splitting
+    # Take the offset off first, while `x` may still be a float64 array far from the origin.
+    z = x.reshape(-1) - splitting.offset
+    return _drift(control, t / splitting.duration, z[:, None]).reshape(x.shape) / splitting.duration
+
+
+@compiled
+def _drift(control: Control, t: Array, z: Array) -> Array:
+    splitting, steps = control.splitting, control.steps
+    left = steps * (t if control.backwards else 1 - t)
+    i = jnp.clip(jnp.floor(steps - left), 0, steps - 3).astype(jnp.int32)
+
+    def scaled(i: Array) -> Array:
+        """The mean noise, times the steps that are left: that is smooth up to the end."""
+        middle = splitting.confined(splitting.half_drift(*control.time(i), z))
+        law, inputs = control.look(i, z, middle)
+        shift = correction(control.operator, control.plan, inputs)[0]
+        return control.noise_for(law, shift) * (steps - i)
+
+    early, late = jax.lax.map(scaled, jnp.stack([i, i + 1]))
+    u = (early + (steps - left - i) * (late - early)) / left * jnp.sqrt(steps)
+    push = apply(splitting.noise(t, z), u)
+    return push + splitting.ito_term(t, z) if control.backwards else push
