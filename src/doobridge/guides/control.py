@@ -25,7 +25,7 @@ _CLOCKS, _INPUTS = 3, 5
 # Beyond this many deviations the operator's inputs level off, so a stray path meets a known force.
 _BOUND = 5.0
 # Tables have this many rows, or a multiple, so that another number of steps compiles nothing.
-_ROWS = 4096
+ROWS = 4096
 
 
 class Row(NamedTuple):
@@ -97,7 +97,7 @@ class Control(eqx.Module):
         size[-1] = 0
         clocks = np.stack([left**0.5, 3 * left, -np.log(left + 1e-3) / 7], axis=1)
         mean = auxiliary.at(auxiliary.mean, times, smooth=True)
-        rows = _ROWS * 2 ** max(math.ceil(math.log2(steps / _ROWS)), 0)
+        rows = ROWS * 2 ** max(math.ceil(math.log2(steps / ROWS)), 0)
         table = jax.tree.map(
             lambda column: np.pad(column, [(0, rows - steps)] + [(0, 0)] * (column.ndim - 1)),
             Row(*messages[:4], mean, whitening, clocks, size),  # type: ignore[arg-type]

@@ -11,7 +11,14 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from doobridge.devices import compiled
-from doobridge.guides.control import Control, apply, correction
+from doobridge.guides.control import ROWS, Control, apply, correction
+from doobridge.guides.guide import Guide
+from doobridge.processes.splitting import Splitting
+
+
+def fine_control(guide: Guide, splitting: Splitting) -> Control:
+    """On steps so short that a step's mean noise is the control itself."""
+    return guide.control(splitting, max(ROWS // guide.steps, 1))
 
 
 def guiding_drift(control: Control, t: Any, x: Any) -> Array:

@@ -23,7 +23,7 @@ _STEP_ERROR = 0.05
 # The longest chain that is planned, and that to which the evidence may extend one.
 LONGEST, _MOST_PROPOSALS = 256, 4096
 # The proposals in a group of chains, and those that are held at once.
-_GROUP, _HELD = 8 * CHUNK, 32 * CHUNK
+_GROUP, _HELD, _HELD_VALUES = 8 * CHUNK, 32 * CHUNK, 2**25
 
 
 class Chains(NamedTuple):
@@ -42,7 +42,8 @@ class Chains(NamedTuple):
     ) -> Self:
         """To that `length`. `origins` is `(values, chains)`, and `kept` the steps to keep."""
         (states, current, offered), rows = self, np.arange(len(self.states))
-        while (count := min(length - offered.shape[1], max(_HELD // len(rows), 1))) > 0:
+        held = np.clip(_HELD_VALUES // (int(control.steps) * len(origins)), CHUNK, _HELD)
+        while (count := min(length - offered.shape[1], max(held // len(rows), 1))) > 0:
             own = jax.random.fold_in(key, offered.shape[1])
             found = guided_paths(control, np.repeat(origins, count, axis=1), kept, own)
             logs = np.hstack([current[:, None], found.log_weights.reshape(-1, count)])
@@ -60,6 +61,13 @@ class Draws(NamedTuple):
     ess: float
     distance: float
     length: int
+
+    @classmethod
+    def of(cls, parts: list[Self], states: np.ndarray) -> Self:
+        """Several groups' `states`, with their evidence weighted by their sizes."""
+        sizes = [len(part.states) for part in parts]
+        ess, distance, length = np.average([part[1:] for part in parts], axis=0, weights=sizes)
+        return cls(states, float(ess), float(distance), round(length))
 
 
 @dataclass(frozen=True, eq=False)

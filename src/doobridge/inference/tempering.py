@@ -108,8 +108,8 @@ def tempered_guide(
             paths = paths._replace(noise=paths.mean + (paths.noise - paths.mean) * (cooler / heat))
             heat = cooler
         guide = Guide(auxiliary, guide.operator, steps, seen_through(blur))
-        rates = _RATE / (1 + polished / 2) * np.linspace(1, 0.05, _ITERATIONS * (2 if stage == 0 or polished else 1))
-        control = fit_forwards(guide.control(splitting, heat=heat), knots, paths, weights, share, rates, random)
+        effort = _ITERATIONS * (2 if stage == 0 or polished else 1), _RATE / (1 + polished / 2)
+        control = fit_forwards(guide.control(splitting, heat=heat), knots, paths, weights, share, *effort, random)
         blur *= math.exp(-_SHARPENING * share)
         # A blur within the noise of the last step, or of the observation, changes nothing.
         own = np.hypot(heat * end.noise, auxiliary.last_move(steps) * heat)

@@ -46,13 +46,12 @@ def enough_steps(splitting: Splitting, start: np.ndarray, steps: int, key: PRNGK
 
 def _agree(*paths: Float[np.ndarray, "times values paths"]) -> bool:
     """In the first two moments of their normal scores, to three standard errors of the pairs."""
-    from scipy.stats import rankdata
-
     both = np.concatenate(paths, axis=2)
     both = both[..., np.tile(np.isfinite(paths).all(axis=(0, 1, 2)), 2)]
     # A value that the noise does not move has no law to compare.
     both = both[np.ptp(both[..., : both.shape[2] // 2], axis=2) > 0]
-    one, other = np.split(special.ndtri(rankdata(both, axis=1) / (both.shape[1] + 1)), 2, axis=1)
+    ranks = np.array([np.searchsorted(np.sort(row), row) for row in both]).reshape(both.shape)
+    one, other = np.split(special.ndtri((ranks + 0.5) / both.shape[1]), 2, axis=1)
     gaps = np.stack([one - other, (one**2 - other**2) / 2])
     errors = gaps.std(axis=2) / math.sqrt(gaps.shape[2])
     return bool(np.all(np.abs(gaps.mean(axis=2)) <= _TOLERANCE + 3 * errors))

@@ -1,130 +1,271 @@
-"""The bridges of a small state, such as a vector, all corrected to the process's own law.
+"""The bridges of a small state, such as a vector, each corrected to the process's own law.
 
-The reversed guide is trained once and serves typical targets. A forward guide is trained for a
-rare, noisy or partial one.
+The reversed guide serves typical targets. A forward guide is trained for a rare, noisy or partial
+one, and for any whose weights the reversed guide leaves poor.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
-from doobridge.bridge import Settings
 from doobridge.diagnostics import Diagnostics
-from doobridge.errors import DivergenceError
-from doobridge.guides.auxiliary import Auxiliary
+from doobridge.errors import DivergenceError, InputError
 from doobridge.guides.control import Control
+from doobridge.guides.drifts import fine_control, guiding_drift
 from doobridge.guides.guide import End, Guide
-from doobridge.guides.proposals import CHUNK, free_paths, guided_paths, knots_of
-from doobridge.inference import metropolis
-from doobridge.inference.drawing import LONGEST, Draws, Sampler, draw_to_each
+from doobridge.guides.proposals import free_paths, guided_paths
+from doobridge.inference.drawing import Draws, Sampler, draw_to_each, log_weights_from
+from doobridge.inference.likelihood import Likelihood, extrapolated
 from doobridge.inference.observation import Observation
 from doobridge.inference.rarity import rarity
-from doobridge.inference.tempering import heat_to_reach, tempered_guide
-from doobridge.inference.time_step import enough_steps
-from doobridge.operator import Operator
+from doobridge.inference.weights import WeightedPaths
+from doobridge.model.vector_learning import SHORT, Learned, learn_forward
 from doobridge.processes import Paths
-from doobridge.processes.bounds import Bounds
-from doobridge.processes.natural_bounds import state_space
-from doobridge.processes.problem import Problem
-from doobridge.processes.randomness import Stream, generator, random_key
-from doobridge.processes.splitting import Splitting
-from doobridge.training.control import fit_backwards
+from doobridge.processes.paths import room_for
+from doobridge.processes.randomness import Stream, random_key
+from doobridge.progress import track
 
-import os, time
-DEBUG = os.environ.get("DEBUG")
-def say(*a):
-    if DEBUG: print(f"[{time.process_time():.1f}]", *a, flush=True)
-
-_FREE_PATHS, _TRIED_TARGETS, _TRIES = 16 * CHUNK, 128, 32
-# Chains this short are cheaper than more training.
-_SHORT = 16
-_COVERED = 0.995
+# The share of the free ends beyond which a target is rare. Among many targets some always are, and
+# the reversed guide is tried on those that are up to this many times as far out.
+_TYPICAL, _TRIED = 0.995, 4.0
+# The targets that are drawn together, and the fewest proposals whose weights can vouch for one.
+_TARGETS, _LEAST_PROPOSALS = 512, 8
+# The standard error that a likelihood aims for, before its extrapolation.
+_LIKELIHOOD_ERROR = 0.015
 
 
-@dataclass(eq=False)
+class BeyondWeightsError(Exception):
+    """The target is so many deviations out that float32 cannot hold its paths' weights."""
+
+
 class VectorBridges:
-    """`length` is that of the chains to typical targets, and `ends` are those of free paths."""
+    """`forward` is the guide to the target that was given to `fit`, if that needed one."""
 
-    problem: Problem
-    settings: Settings
-    seed: int
-    box: Bounds | None
-    reverse: Guide
-    length: int
-    ends: Float[np.ndarray, "values paths"]
-    forward: Guide | None = None
-    _latest: tuple[End, Sampler | None] | None = field(default=None, repr=False)
+    def __init__(self, learned: Learned, forward: Guide | None = None) -> None:
+        self.learned, self.forward, self._problem = learned, forward, learned.problem
+        # Training again would give these same ones, so keeping them changes no result.
+        self._latest_guide = forward
+        self._latest: tuple[End, Sampler] | None = None
 
-    @classmethod
-    def fit(cls, problem: Problem, settings: Settings, seed: int, progress: bool) -> Self | None:
-        box = state_space(problem.process, problem.start, problem.grid, problem.duration)
-        splitting = Splitting.of(problem.process, problem.start, problem.grid, problem.duration, box)
-        start, random = problem.start.ravel() - splitting.offset, generator(seed, Stream.WEIGHTS)
-        say("box", box and (box.low, box.high))
-        steps = enough_steps(splitting, start, problem.steps, random_key(0, Stream.PILOT))
-        say("steps", steps)
-        knots, key = knots_of(steps), random_key(seed, Stream.EXAMPLES)
-        free = free_paths(splitting, start, steps, knots, key, _FREE_PATHS)
-        free = free[..., np.isfinite(free).all(axis=(0, 1))]
-        auxiliary = Auxiliary.of(splitting, knots / steps, free, np.ones(free.shape[2]), True)
-        operator = Control.new_operator(splitting, settings.width, settings.levels, random)
-        guide = Guide(auxiliary, operator, steps)
-        control, targets = guide.control(splitting), np.repeat(free[-1, :, :_TRIED_TARGETS], _TRIES, 1)
-        for factor in (0, 1, 2):
-            share = (np.arange(settings.iterations * factor) + 0.5) / max(settings.iterations * factor, 1)
-            rates = settings.learning_rate * np.minimum(share / 0.03, 1) * (1 - share) / max(factor, 1)
-            control = fit_backwards(control, knots, free[..., _TRIED_TARGETS:], rates, random, progress)
-            logs = guided_paths(control, targets, knots[:1], jax.random.fold_in(key, 2**20)).log_weights
-            length = metropolis.chain_length(logs.reshape(-1, _TRIES), LONGEST) or LONGEST
-            say("reverse", factor, length)
-            if length <= (_SHORT if factor else 2):
-                break
-        guide = replace(guide, operator=control.operator)
-        return cls(problem, settings, seed, box, guide, length, free[-1].copy())
+    def prepare_for(self, target: np.ndarray, progress: bool) -> None:
+        guide = self._sampler(Observation.of(target, 0, None), progress).guide
+        self.forward = None if guide.end is None else guide
+
+    def sample(
+        self, observation: Observation, n: int, wanted: np.ndarray, seed: int, progress: bool
+    ) -> Paths:
+        return next(self.stream(observation, n, wanted, seed, progress, math.inf))
+
+    def stream(
+        self,
+        observation: Observation,
+        n: int,
+        wanted: np.ndarray,
+        seed: int,
+        progress: bool,
+        memory: float,
+    ) -> Iterator[Paths]:
+        """In blocks of which three fit in `memory` bytes."""
+        sampler = self._sampler(observation, progress)
+        size = int(np.clip(memory / (3 * len(wanted) * observation.values.nbytes), 1, n))
+        groups = sampler.draws(n, self._inner(wanted, sampler.steps), random_key(seed, Stream.BRIDGES))
+        return (
+            self._paths(draws, wanted, observation, _method(sampler.guide), sampler.steps)
+            for draws in _in_blocks(groups, size, n)
+        )
+
+    def sample_each(
+        self, targets: Float[np.ndarray, "n *grid d"], wanted: np.ndarray, seed: int, progress: bool
+    ) -> Paths:
+        learned, key = self.learned, random_key(seed, Stream.BRIDGES, 1)
+        self._check_inside(targets)
+        ends = (targets.reshape(len(targets), -1) - learned.splitting.offset).T
+        is_left = rarity(learned.ends, ends, _TYPICAL) > _TRIED
+        _, kinds, repeats = np.unique(ends, return_inverse=True, return_counts=True, axis=1)
+        # Many paths to one target are better served, and vouched for, together.
+        is_left |= repeats[kinds.ravel()] > _TARGETS // 8
+        states, parts = room_for(len(targets), (len(wanted), len(ends))), []
+        rows, steps = np.flatnonzero(~is_left), learned.reverse.steps
+        firsts = range(0, len(rows), _TARGETS)
+        for first in track(firsts, "sampling", len(firsts), progress):
+            some, length = rows[first : first + _TARGETS], max(learned.length, _LEAST_PROPOSALS)
+            how = self._inner(wanted, steps), length, jax.random.fold_in(key, first)
+            draws, is_left[some] = draw_to_each(self._reverse, ends[:, some], *how)
+            if is_left[some].sum() > max(len(some) / 20, SHORT):
+                raise DivergenceError(
+                    f"for {is_left[some].sum()} of {len(some)} targets, a few weights outweigh all "
+                    "others: the process is too chaotic or too stiff for one reversed guide. "
+                    "Sample one target at a time, or shorten `duration`"
+                )
+            states[some] = draws.states
+            parts.append(draws)
+        methods = [_method(learned.reverse)] * bool(parts)
+        for kind in np.unique(kinds.ravel()[is_left]):
+            some = np.flatnonzero(is_left & (kinds.ravel() == kind))
+            sampler = self._sampler(Observation.of(targets[some[0]], 0, None), progress)
+            how = self._inner(wanted, sampler.steps), random_key(seed, Stream.BRIDGES, 2, some[0])
+            parts.append(next(_in_blocks(sampler.draws(len(some), *how), len(some), len(some))))
+            states[some], steps = parts[-1].states, max(steps, sampler.steps)
+            methods.append(_method(sampler.guide))
+        seen = Observation(targets, np.ones(targets.shape, bool), 0.0)
+        method = "; ".join(dict.fromkeys(methods))
+        return self._paths(Draws.of(parts, states), wanted, seen, method, steps)
+
+    def sample_weighted(
+        self, observation: Observation, n: int, wanted: np.ndarray, seed: int
+    ) -> WeightedPaths:
+        sampler = self._sampler(observation, False)
+        origins, kept = np.repeat(sampler.origin[:, None], n, 1), self._inner(wanted, sampler.steps)
+        found = guided_paths(sampler.control, origins, kept, random_key(seed, Stream.BRIDGES, 0))
+        states, logs = np.moveaxis(found.states, 2, 0).astype(float), found.log_weights
+        # A path with no weight may be wild. It takes another's place, so that averages stay finite.
+        states[~(logs > logs.max() - 100)] = states[logs.argmax()]
+        times = wanted * self._problem.duration / self._problem.steps
+        values = self._in_units(states, wanted, observation)
+        return WeightedPaths.of(times, values, logs, _direction(sampler.guide))
+
+    def log_likelihood(self, observation: Observation, n: int | None, seed: int) -> Likelihood:
+        sampler, splitting = self._sampler(observation, False), self.learned.splitting
+        count = n or int(np.clip((1 / sampler.ess - 1) / _LIKELIHOOD_ERROR**2, 2048, 16384))
+
+        def log_weights(refinement: int) -> np.ndarray:
+            control = sampler.guide.control(splitting, refinement * sampler.refinement)
+            key = random_key(seed, Stream.BRIDGES, 0, refinement)
+            return log_weights_from(control, sampler.origin, count, key)
+
+        found = extrapolated(log_weights, (1, 3, 9), "Raise `n`, or give an observation `noise`")
+        if observation.noise:
+            return Likelihood(*found, kind="observation noise", noise=observation.noise)
+        return Likelihood(*found, kind="transition density", noise=0.0)
+
+    def free(self, n: int, wanted: np.ndarray, seed: int) -> Float[np.ndarray, "n times *grid d"]:
+        """Unconditioned paths, on half the step that bridges take, so that a check sees its error."""
+        learned, steps = self.learned, 2 * self.learned.reverse.steps
+        kept, key = self._inner(wanted, steps), random_key(seed, Stream.CHECK, 0)
+        states = free_paths(learned.splitting, learned.start, steps, kept, key, n + n // 16)
+        states = np.moveaxis(states[..., np.isfinite(states).all(axis=(0, 1))][..., :n], 2, 0)
+        return self._in_units(states.astype(float), wanted, None)
+
+    def drift(self, t: Any, x: Any) -> Array:
+        return guiding_drift(self._fine_reverse, t, x)
+
+    def doob_drift(self, observation: Observation, progress: bool) -> Callable[[Any, Any], Array]:
+        guide = self._forward(self._end(observation), 0, progress) or self._no_guide()
+        return partial(guiding_drift, fine_control(guide, self.learned.splitting))
 
     @cached_property
-    def splitting(self) -> Splitting:
-        problem = self.problem
-        return Splitting.of(problem.process, problem.start, problem.grid, problem.duration, self.box)
+    def _reverse(self) -> Control:
+        return self.learned.reverse.control(self.learned.splitting)
 
     @cached_property
-    def _start(self) -> np.ndarray:
-        return self.problem.start.ravel() - self.splitting.offset
+    def _fine_reverse(self) -> Control:
+        # These are constants even when `drift` is first called under the user's own `jax.jit`.
+        with jax.core.eval_context():
+            return fine_control(self.learned.reverse, self.learned.splitting)
 
-    def sampler(self, observation: Observation, progress: bool) -> Sampler | None:
-        seen = observation.seen.ravel()
-        values = np.where(seen, observation.values.ravel() - self.splitting.offset, 0)
-        end = End(values, seen, np.full(len(seen), observation.noise))
+    def _sampler(self, observation: Observation, progress: bool) -> Sampler:
+        end = self._end(observation)
         if self._latest is None or not np.array_equal(self._latest[0], end):
-            self._latest = end, self._found(end, observation.is_exact, progress)
+            found: list[Sampler] = []
+            for sampler in filter(None, self._samplers(end, observation.is_exact, progress)):
+                found.append(sampler)
+                if sampler.length <= 4 * SHORT or len(found) > 1:
+                    break
+            best = min(found, key=lambda sampler: sampler.length * sampler.steps, default=None)
+            self._latest = end, best or self._no_guide()
         return self._latest[1]
 
-    def _found(self, end: End, is_exact: bool, progress: bool) -> Sampler | None:
-        splitting, key, found = self.splitting, random_key(self.seed, Stream.SURVEY), []
-        if is_exact and rarity(self.ends, end.values[:, None], _COVERED) <= 1:
-            if sampler := Sampler.tried(splitting, self.reverse, end.values, key):
-                say("reverse tried", sampler.length, sampler.refinement, sampler.ess)
-                if sampler.length <= 2 * _SHORT:
-                    return sampler
-                found.append(sampler)
-        steps = self.reverse.steps
-        heat = heat_to_reach(splitting, self._start, steps, end, key)
-        say("heat", heat)
-        if heat is None:
-            return None
-        random = generator(self.seed, Stream.WEIGHTS, 1)
-        operator = Control.new_operator(splitting, self.settings.width, self.settings.levels, random)
-        guide = tempered_guide(splitting, self._start, steps, end, heat, operator, key, random, progress)
-        say("tempered")
-        if guide and (sampler := Sampler.tried(splitting, guide, self._start, key)):
-            say("forward tried", sampler.length, sampler.refinement, sampler.ess)
-            found.append(sampler)
-        if not found:
-            raise DivergenceError("no guide")
-        return min(found, key=lambda sampler: sampler.length * sampler.steps)
+    def _samplers(self, end: End, is_exact: bool, progress: bool) -> Iterator[Sampler | None]:
+        """Each way that may serve, cheapest first."""
+        learned, key = self.learned, random_key(self.learned.seed, Stream.SURVEY)
+        may_train = learned.settings.far_targets or not is_exact
+        if is_exact and (rarity(learned.ends, end.values[:, None], _TYPICAL) <= 1 or not may_train):
+            yield Sampler.tried(learned.splitting, learned.reverse, end.values, key)
+        for attempt in range(2 * may_train):
+            if guide := self._forward(end, attempt, progress):
+                yield Sampler.tried(learned.splitting, guide, learned.start, key)
+
+    def _forward(self, end: End, attempt: int, progress: bool) -> Guide | None:
+        for guide in (self.forward, self._latest_guide):
+            if guide and guide.end and np.array_equal(guide.end, end):
+                if guide.steps >= self.learned.reverse.steps << attempt:
+                    return guide
+        self._latest_guide = learn_forward(self.learned, end, attempt, progress)
+        return self._latest_guide
+
+    def _no_guide(self) -> Any:
+        raise DivergenceError(
+            "no guide to the target has usable weights, so there is no bridge that can be vouched "
+            "for. The target may lie where the process has no density, as on a bound or off a "
+            "surface that it keeps to, or the process be too chaotic over this `duration`. Give "
+            "the target some `noise`" + ", or leave `far_targets` on" * (not self.learned.settings.far_targets)
+        )
+
+    def _end(self, observation: Observation) -> End:
+        if not observation.noise:
+            self._check_inside(np.where(observation.seen, observation.values, np.nan))
+        seen = observation.seen.ravel()
+        values = np.where(seen, observation.values.ravel() - self.learned.splitting.offset, 0)
+        return End(values, seen, np.full(len(seen), observation.noise))
+
+    def _check_inside(self, targets: np.ndarray) -> None:
+        if self.learned.box is not None:
+            self.learned.box.check("the target", targets)
+
+    def _inner(self, wanted: np.ndarray, steps: int) -> np.ndarray:
+        return wanted * (steps // self._problem.steps)
+
+    def _in_units(self, states: np.ndarray, wanted: np.ndarray, seen: Observation | None) -> np.ndarray:
+        """In place, and with the two ends as they were given, in the digits that float32 dropped."""
+        problem, box = self._problem, self.learned.box
+        states += self.learned.splitting.offset
+        values = states.reshape(*states.shape[:2], *problem.start.shape)
+        if box is not None:
+            np.clip(values, box.low, box.high, out=values)
+        values[:, wanted == 0] = problem.start
+        if seen is not None and not seen.noise:
+            for time in np.flatnonzero(wanted == problem.steps):
+                values[:, time] = np.where(seen.seen, seen.values, values[:, time])
+        return values
+
+    def _paths(
+        self, draws: Draws, wanted: np.ndarray, seen: Observation, method: str, steps: int
+    ) -> Paths:
+        evidence = {
+            "ess": draws.ess,
+            "proposals_a_path": draws.length,
+            "total_variation": draws.distance,
+            "inner_steps": steps,
+        }
+        times = np.linspace(0, self._problem.duration, self._problem.steps + 1)[wanted]
+        values = self._in_units(draws.states, wanted, seen)
+        return Paths(times, values, diagnostics=Diagnostics(method, evidence))
+
+
+def _direction(guide: Guide) -> str:
+    return "reverse bridge" if guide.end is None else "forward bridge"
+
+
+def _method(guide: Guide) -> str:
+    return f"{_direction(guide)}, corrected by independence Metropolis"
+
+
+def _in_blocks(groups: Iterable[Draws], size: int, n: int) -> Iterator[Draws]:
+    """The same draws, in blocks of `size`."""
+    filled, done, parts = 0, 0, []
+    for group in groups:
+        left = group.states
+        while len(left):
+            if not filled:
+                block, parts = room_for(min(size, n - done), left.shape[1:]), []
+            taken, left = np.split(left, [len(block) - filled])
+            block[filled : (filled := filled + len(taken))] = taken
+            parts.append(group._replace(states=taken))
+            if filled == len(block):
+                yield Draws.of(parts, block)
+                filled, done = 0, done + filled

@@ -25,6 +25,7 @@ from doobridge.domains import Grid
 from doobridge.numerics import total
 from doobridge.processes.base import Process
 from doobridge.processes.bounds import Bounds
+from doobridge.processes.problem import Problem
 
 States = Float[Array, "values paths"]
 Noises = Float[Array, "noises paths"]
@@ -76,9 +77,8 @@ class Splitting(eqx.Module):
     is_additive: bool = eqx.field(static=True)
 
     @classmethod
-    def of(
-        cls, process: Process, start: np.ndarray, grid: Grid, duration: float, box: Bounds | None
-    ) -> Self:
+    def of(cls, problem: Problem, box: Bounds | None) -> Self:
+        process, start, grid, duration = problem.process, problem.start, problem.grid, problem.duration
         first, none = start.ravel(), np.zeros((2, start.size), bool)
         dw = np.zeros(process.dw_shape(grid, start.shape[-1]))
         noise = jax.make_jaxpr(lambda x: process.noise(jnp.zeros(()), x, grid, dw, jnp.zeros(0)))

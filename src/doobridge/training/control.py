@@ -15,6 +15,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from doobridge.bridge.training import learning_rates
 from doobridge.devices import compiled, compiled_along_paths
 from doobridge.guides.control import Control, Inputs, apply, correction
 from doobridge.guides.proposals import Proposals
@@ -22,7 +23,7 @@ from doobridge.operator import Operator, Plan
 from doobridge.processes.splitting import Noises
 from doobridge.progress import track
 
-_BATCH, ROUND = 512, 50
+_BATCH, _ROUND = 512, 50
 _OPTIMISER = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
 
 
@@ -39,23 +40,24 @@ def fit_backwards(
     control: Control,
     knots: np.ndarray,
     states: Float[np.ndarray, "knots values paths"],
-    rates: np.ndarray,
+    iterations: int,
+    rate: float,
     random: np.random.Generator,
     progress: bool = False,
 ) -> Control:
-    """From free `states` after the steps `knots`, with one of the learning `rates` a batch."""
+    """From free `states` after the steps `knots`."""
     # The guide meets the start within its last message, so the paths must set out from that.
     blur = np.linalg.inv(np.asarray(control.table.root)[int(control.steps) - 1])
 
     def examples() -> _Examples:
-        shape = ROUND, _BATCH // 2
+        shape = _ROUND, _BATCH // 2
         rows, paths = random.integers(1, len(knots) - 1, shape), random.integers(states.shape[2], size=shape)
-        w = random.standard_normal((ROUND, control.splitting.noises, _BATCH // 2), np.float32)
+        w = random.standard_normal((_ROUND, control.splitting.noises, _BATCH // 2), np.float32)
         z = states[rows, :, paths].mT
         z = z + blur @ random.standard_normal(z.shape, np.float32)
         return _antithetic(control, knots[rows], z, w)
 
-    return _fitted(control, examples, rates, progress)
+    return _fitted(control, examples, iterations, rate, progress)
 
 
 def fit_forwards(
@@ -64,7 +66,8 @@ def fit_forwards(
     paths: Proposals,
     weights: Float[np.ndarray, " paths"],
     baseline: float,
-    rates: np.ndarray,
+    iterations: int,
+    rate: float,
     random: np.random.Generator,
 ) -> Control:
     """From guided `paths` with `weights` of mean one.
@@ -76,21 +79,24 @@ def fit_forwards(
     share = np.stack([weights - baseline, weights]) / np.maximum(often, baseline)
 
     def examples() -> _Examples:
-        shape = ROUND, _BATCH
+        shape = _ROUND, _BATCH
         rows = random.integers(len(knots) - 1, size=shape)
         chosen = random.choice(len(often), shape, p=often / often.sum())
         z, w, mean = (table[rows, :, chosen].mT for table in paths[1:])
         label = mean + share[0, chosen][:, None] * (w - mean)
         return _weighted(control, knots[rows], z, label, w, share[1, chosen])
 
-    return _fitted(control, examples, rates, False)
+    return _fitted(control, examples, iterations, rate, False)
 
 
 def _fitted(
-    control: Control, examples: Callable[[], _Examples], rates: np.ndarray, progress: bool
+    control: Control, examples: Callable[[], _Examples], iterations: int, rate: float, progress: bool
 ) -> Control:
+    if not iterations:
+        return control
     learner = control.operator, _initial_state(control.operator)
-    rounds = np.pad(rates, (0, -len(rates) % ROUND)).reshape(-1, ROUND).astype(np.float32)
+    rates = np.pad(learning_rates(rate, iterations), (0, -iterations % _ROUND))
+    rounds = rates.reshape(-1, _ROUND)
     for some in track(rounds, "training", len(rounds), progress):
         learner = jax.block_until_ready(_round(learner, control.plan, examples(), some))
     return replace(control, operator=learner[0])

@@ -1,0 +1,118 @@
+"""When and for how long the guides of a small state are trained."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from doobridge.bridge import Settings
+from doobridge.guides.auxiliary import Auxiliary
+from doobridge.guides.control import Control
+from doobridge.guides.guide import End, Guide
+from doobridge.guides.proposals import CHUNK, free_paths, guided_paths, knots_of
+from doobridge.inference import metropolis
+from doobridge.inference.drawing import LONGEST
+from doobridge.inference.tempering import heat_to_reach, tempered_guide
+from doobridge.inference.time_step import enough_steps
+from doobridge.numerics import ratio
+from doobridge.processes.bounds import Bounds
+from doobridge.processes.natural_bounds import state_space
+from doobridge.processes.problem import Problem
+from doobridge.processes.randomness import Stream, generator, random_key
+from doobridge.processes.splitting import Splitting
+from doobridge.training.control import fit_backwards
+
+MOST_VALUES, _MOST_NOISES = 12, 24
+_FREE_PATHS, _TRIED_TARGETS, _TRIES = 16 * CHUNK, 128, 32
+# Chains this short are cheaper than more training.
+SHORT = 16
+# Free ends that are flatter than this in some direction have no density.
+_FLAT = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """`reverse` serves targets like the free `ends`, in chains of `length` proposals."""
+
+    problem: Problem
+    settings: Settings
+    seed: int
+    box: Bounds | None
+    reverse: Guide
+    length: int
+    ends: Float[np.ndarray, "values paths"]
+
+    @cached_property
+    def splitting(self) -> Splitting:
+        return Splitting.of(self.problem, self.box)
+
+    @cached_property
+    def start(self) -> Float[np.ndarray, " values"]:
+        return self.problem.start.ravel() - self.splitting.offset
+
+
+def is_small(problem: Problem, settings: Settings) -> bool:
+    """Whether a problem has few values and one grid, and is neither closed form nor a baseline."""
+    process, start = problem.process, problem.start
+    is_baseline = settings.iterations == 0 or settings.plain_steps or not settings.known_part
+    return (
+        start.size <= MOST_VALUES
+        and (start.size == start.shape[-1] or not problem.domain.has_every_grid)
+        and not (is_baseline or process.is_linear or process.damping(problem.grid))
+        and not math.prod(process.basis_shape(start.shape[-1]))
+        and math.prod(process.dw_shape(problem.grid, start.shape[-1])) <= _MOST_NOISES
+    )
+
+
+def learn_reverse(problem: Problem, settings: Settings, seed: int, progress: bool) -> Learned | None:
+    """`None` if the ends have no density, as when a value never moves or a sum is conserved.
+
+    Training goes on while the weights to held-out ends ask for long chains.
+    """
+    box = state_space(problem.process, problem.start, problem.grid, problem.duration)
+    splitting = Splitting.of(problem, box)
+    start, random = problem.start.ravel() - splitting.offset, generator(seed, Stream.WEIGHTS)
+    steps = enough_steps(splitting, start, problem.steps, random_key(0, Stream.PILOT))
+    knots, key = knots_of(steps), random_key(seed, Stream.EXAMPLES)
+    free = free_paths(splitting, start, steps, knots, key, _FREE_PATHS)
+    if not (is_whole := np.isfinite(free).all(axis=(0, 1))).all():
+        free = free[..., is_whole]
+    if _is_flat(free[-1]):
+        return None
+
+    auxiliary = Auxiliary.of(splitting, knots / steps, free, np.ones(free.shape[2]), True)
+    operator = Control.new_operator(splitting, settings.width, settings.levels, random)
+    control = (guide := Guide(auxiliary, operator, steps)).control(splitting)
+    targets, states = np.repeat(free[-1, :, :_TRIED_TARGETS], _TRIES, 1), free[..., _TRIED_TARGETS:]
+    lengths = (0, 1, 2) if settings.iterations is None else (0, 1)
+    settings = settings.chosen_for(1, is_flow=False)
+    for factor in lengths:
+        iterations, rate = factor * (settings.iterations or 0), settings.learning_rate / max(factor, 1)
+        control = fit_backwards(control, knots, states, iterations, rate, random, progress)
+        tried = guided_paths(control, targets, knots[:1], jax.random.fold_in(key, _FREE_PATHS))
+        length = metropolis.chain_length(tried.log_weights.reshape(-1, _TRIES), LONGEST) or LONGEST
+        # Untrained, only a linear process's own bridge needs so few.
+        if length <= (SHORT if factor else 2):
+            break
+    guide = replace(guide, operator=control.operator)
+    return Learned(problem, settings, seed, box, guide, length, free[-1].copy())
+
+
+def learn_forward(learned: Learned, end: End, attempt: int, progress: bool) -> Guide | None:
+    """`None` if the end is out of reach of any heat. Each further `attempt` halves the step."""
+    splitting, settings, steps = learned.splitting, learned.settings, learned.reverse.steps << attempt
+    key = random_key(learned.seed, Stream.EXAMPLES, 1, attempt)
+    random = generator(learned.seed, Stream.WEIGHTS, 1, attempt)
+    if (heat := heat_to_reach(splitting, learned.start, steps, end, key)) is None:
+        return None
+    operator = Control.new_operator(splitting, settings.width, settings.levels, random)
+    return tempered_guide(splitting, learned.start, steps, end, heat, operator, key, random, progress)
+
+
+def _is_flat(ends: Float[np.ndarray, "values paths"]) -> bool:
+    centred = ends - ends.mean(axis=1, keepdims=True, dtype=float)
+    scores = ratio(centred, centred.std(axis=1, keepdims=True))
+    return bool(np.linalg.eigvalsh(scores @ scores.T / scores.shape[1])[0] < _FLAT)
