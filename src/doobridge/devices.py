@@ -4,6 +4,7 @@ All hosts run the same program and get the same results. Only the heavy loops ar
 """
 
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -57,14 +58,22 @@ def compiled_along_paths(function: Callable[..., Any], static: str | tuple[str, 
     @functools.cache
     def program() -> Any:
         options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+        own_sums: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
         try:
-            jax.jit(abs).lower(0.0).compile(own_sums := {"xla_cpu_experimental_ynn_fusion_type": ""})
+            jax.jit(abs).lower(0.0).compile(own_sums)
             options |= own_sums
         except jax.errors.JaxRuntimeError:
             pass  # an XLA that has no such library
         return compiled(function, static, None if is_accelerated() else options)
 
-    return functools.wraps(function)(lambda *arguments: program()(*arguments))
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        with compiling:  # or each thread would compile its own
+            program().lower(*arguments).compile()
+        return program()(*arguments)
+
+    compiling = threading.Lock()
+    return run
 
 
 def is_accelerated() -> bool:

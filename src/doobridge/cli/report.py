@@ -60,6 +60,7 @@ def _shapes(shapes: Shapes) -> list[str]:
 
 def _model(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[str]:
     weights = sum(array.size for name, array in arrays.items() if "/operator/" in name)
+    is_far = "far/target" in arrays or "forward/steps" in arrays
     *grid, d = arrays["start"].shape
     return [
         f"a doobridge model, format version {description['format_version']}; checksum verified",
@@ -69,7 +70,7 @@ def _model(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[s
         f"starts that it was trained on: {len(arrays.get('starts', [0]))}",
         f"duration: {description['duration']:g}, in {description['steps']} steps",
         f"training grid: {' × '.join(map(str, description['training_grid']))} points",
-        f"trained for a far target: {'yes' if 'far/target' in arrays else 'no'}",
+        f"trained for a far target: {'yes' if is_far else 'no'}",
         f"operator: {weights:,} weights" if weights else "operator: none, the known part alone",
     ]
 

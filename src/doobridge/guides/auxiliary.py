@@ -58,7 +58,7 @@ class Auxiliary:
         weights: Float[np.ndarray, " paths"],
         regressed: bool,
     ) -> Self:
-        """The slope is the mean Jacobian, or if `regressed` that which gives the cloud's covariance.
+        """The slope is the mean Jacobian, or if `regressed` one that gives the cloud's covariance.
 
         `rate` is how fast the drift changes a deviation, as a root mean square over the cloud.
         """
@@ -91,8 +91,8 @@ class Auxiliary:
         root = inverse_root(np.array(covariances[:steps]))
         centre = self.at(self.mean, np.arange(steps) / steps, smooth=True)
         scale = np.linalg.slogdet(root[0])[1] - len(root[0]) * math.log(math.tau) / 2
-        tables = root, centre, 0 * centre, root @ np.linalg.inv(half)
-        return Messages(*(table[::-1] for table in tables), scale)  # type: ignore[call-arg]
+        reach = root @ np.linalg.inv(half)
+        return Messages(root[::-1], centre[::-1], 0 * centre, reach[::-1], scale)
 
     def towards(
         self, steps: int, end: np.ndarray, seen: np.ndarray, noise: np.ndarray, heat: float
@@ -105,7 +105,9 @@ class Auxiliary:
         centre = self.at(self.mean, np.arange(steps + 1) / steps, smooth=True)
         # Simpson's rule for the travel that the mean drift makes, beside that of the mean.
         drift = self.at(self.drift, np.arange(2 * steps + 1) / (2 * steps), smooth=True)
-        shift = (drift[:-1:2] + 4 * drift[1::2] + drift[2::2]) / (6 * steps) - np.diff(centre, axis=0)
+        shift = (drift[:-1:2] + 4 * drift[1::2] + drift[2::2]) / (6 * steps) - np.diff(
+            centre, axis=0
+        )
         shift, kick = np.einsum("sij,sj->si", half, shift), heat * _root(fresh)
 
         covariance = heat**2 * self._landing(-1, steps) + np.diag(noise**2)
@@ -158,7 +160,9 @@ def _root(covariances: np.ndarray) -> np.ndarray:
 
 
 @compiled_along_paths
-def _moments(splitting: Splitting, times: Array, states: Array, weights: Array) -> tuple[Array, ...]:
+def _moments(
+    splitting: Splitting, times: Array, states: Array, weights: Array
+) -> tuple[Array, ...]:
     def mean_of(values: Array) -> Array:
         # A derivative may be infinite on a wall.
         return jnp.nan_to_num(values, posinf=0, neginf=0) @ weights

@@ -92,7 +92,9 @@ class Control(eqx.Module):
         if backwards:
             whitening = np.concatenate([messages.root[:1], messages.root[:-1]])
         else:
-            whitening = inverse_root(auxiliary.at(auxiliary.covariance, times) + np.diag(1e-3 * spread))
+            whitening = inverse_root(
+                auxiliary.at(auxiliary.covariance, times) + np.diag(1e-3 * spread)
+            )
         size = np.sqrt(np.minimum((1 / left + auxiliary.rate.mean()) / steps, 1))
         size[-1] = 0
         clocks = np.stack([left**0.5, 3 * left, -np.log(left + 1e-3) / 7], axis=1)
@@ -107,7 +109,9 @@ class Control(eqx.Module):
         centres = auxiliary.mean.mean(axis=0), auxiliary.drift.mean(axis=0), 0 * power
         scales = spread**0.5, (drift + 1e-2 * spread) ** 0.5, power
         units = np.array([centres, ratio(1, np.array(scales))])
-        numbers = jax.device_put((table, units, np.float64(messages.log_scale), steps, float(heat)))
+        numbers: tuple[Row, Array, Array, Any, Any] = jax.device_put(
+            (table, units, np.float64(messages.log_scale), steps, float(heat))
+        )
         return cls(splitting, *numbers, operator, Plan.pointwise(len(operator.down)), backwards)
 
     @staticmethod
@@ -127,13 +131,19 @@ class Control(eqx.Module):
     def look(self, i: Array, z: States, middle: States) -> tuple[Gaussian, Inputs]:
         """For step `i`, one for all paths or one each, whose first half drift ends at `middle`."""
         splitting, (t, dt) = self.splitting, self.time(i)
-        row = jax.tree.map(lambda column: jnp.moveaxis(column[jnp.atleast_1d(i)], 0, -1), self.table)
+        row = jax.tree.map(
+            lambda column: jnp.moveaxis(column[jnp.atleast_1d(i)], 0, -1), self.table
+        )
         noise = splitting.noise(t + dt / 2, middle)
         kick = noise * jnp.sqrt(jnp.abs(dt))
-        miss = apply(row.root, splitting.half_drift(t + dt / 2, dt, middle) - row.centre) - row.offset
+        # The second half of the drift, from the first and the velocity between them.
+        ahead = z + dt * splitting.velocity(t + dt / 2, middle)
+        miss = apply(row.root, ahead - row.centre) - row.offset
         response = total(row.reach[:, :, None] * kick[None], axis=1)
         hot = self.heat * response
-        factor = _cholesky(jnp.eye(hot.shape[1])[..., None] + total(hot[:, None] * hot[:, :, None], 0))
+        factor = _cholesky(
+            jnp.eye(hot.shape[1])[..., None] + total(hot[:, None] * hot[:, :, None], 0)
+        )
         pull = -_solve(factor, apply(hot.swapaxes(0, 1), miss))
         mean = self.heat * _solve(factor, pull, transposed=True)
 
@@ -143,7 +153,13 @@ class Control(eqx.Module):
         mimic = apply(factor.swapaxes(0, 1), mimic / jnp.hypot(1, total(mimic**2) ** 0.5 / 8)[None])
         plain = jnp.stack([z, 2 * (middle - z) / dt, power / jnp.abs(dt)])
         state, drift, loudness = (plain - self.units[0, ..., None]) * self.units[1, ..., None]
-        scores = [apply(row.whitening, z - row.mean), miss, state, drift, jnp.log(loudness + 1e-9) / 2]
+        scores = [
+            apply(row.whitening, z - row.mean),
+            miss,
+            state,
+            drift,
+            jnp.log(loudness + 1e-9) / 2,
+        ]
         features = _BOUND * jnp.tanh(jnp.concatenate([*scores, jnp.ones_like(z[:1])]) / _BOUND)
         inputs = Inputs(features, row.clocks, row.size, jnp.stack([pull, mimic]))
         return Gaussian(mean, factor, miss, response), jax.tree.map(_single, inputs)
@@ -164,7 +180,7 @@ class Control(eqx.Module):
 
 
 def correction(operator: Operator, plan: Plan, inputs: Inputs) -> tuple[Noises, Array]:
-    """The mean, and a lower triangular root of the precision, of the filter's standardised noise."""
+    """The mean of the filter's standardised noise, and a triangular root of its precision."""
     count, size = inputs.pulls.shape[1], inputs.size[None]
     outputs = operator(inputs.features[None], inputs.clocks, plan)[0]
     push, gains, entries = jnp.split(outputs, [count, count + 2])

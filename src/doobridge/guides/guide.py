@@ -13,7 +13,7 @@ from doobridge.processes.splitting import Splitting
 
 
 class End(NamedTuple):
-    """The `seen` values of the last state, measured as `Splitting` does, with deviations `noise`."""
+    """The `seen` values of the end, as `Splitting` measures them, with deviations `noise`."""
 
     values: Float[np.ndarray, " values"]
     seen: Bool[np.ndarray, " values"]

@@ -36,7 +36,9 @@ class Proposals(NamedTuple):
 
 def knots_of(steps: int) -> np.ndarray:
     """The steps at which paths are kept for learning, both ends among them."""
-    return np.linspace(0, steps, KNOTS).round().astype(int) if steps >= KNOTS else np.arange(steps + 1)
+    return (
+        np.linspace(0, steps, KNOTS).round().astype(int) if steps >= KNOTS else np.arange(steps + 1)
+    )
 
 
 def free_paths(
@@ -54,7 +56,10 @@ def free_paths(
     If `paired`, each step takes the noise of two, as the same call with twice the steps draws it.
     """
     slots, rows = _slots(kept, steps)
-    first, mixing = np.repeat(start[:, None], CHUNK, 1), np.array([1, paired]) * heat / math.sqrt(1 + paired)
+    first, mixing = (
+        np.repeat(start[:, None], CHUNK, 1),
+        np.array([1, paired]) * heat / math.sqrt(1 + paired),
+    )
 
     def run(chunk: int) -> np.ndarray:
         how = mixing, 1 + paired, key, chunk, slots, rows
@@ -85,8 +90,12 @@ def guided_paths(
         return [log_weights, *(table[at] for table, at in zip(tables, wanted, strict=True))]
 
     chunks = _in_parallel(run, range(-(-count // CHUNK)))
-    log_weights, *tables = (np.concatenate(part, -1)[..., :count] for part in zip(*chunks, strict=True))
-    return Proposals(np.where(np.isfinite(log_weights), log_weights.astype(float), -np.inf), *tables)
+    log_weights, *tables = (
+        np.concatenate(part, -1)[..., :count] for part in zip(*chunks, strict=True)
+    )
+    return Proposals(
+        np.where(np.isfinite(log_weights), log_weights.astype(float), -np.inf), *tables
+    )
 
 
 def _in_parallel(run: Callable[[int], Any], chunks: Iterable[int]) -> list[Any]:
@@ -150,7 +159,9 @@ def _guided(
         landing = control.log_scale - jnp.sum((law.miss + apply(law.response, w)) ** 2, axis=0) / 2
         change += jnp.where(is_last, landing, 0) + 0 * after.sum(axis=0)
         if control.backwards:
-            change += stretch + splitting.log_volume(t + dt / 2, dt, middle, kicked)
+            change += stretch + splitting.log_volume(
+                t + dt / 2, dt, middle, kicked, middle - z, i % 2 == 1
+            )
             change += splitting.log_origins(z, drifted)
             change += jnp.where(is_last, 0, splitting.log_origins(kicked, moved))
         return after, Proposals(

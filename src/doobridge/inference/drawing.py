@@ -38,7 +38,12 @@ class Chains(NamedTuple):
         return cls(np.zeros((count, times, values)), np.full(count, -np.inf), np.zeros((count, 0)))
 
     def extended(
-        self, control: Control, origins: np.ndarray, kept: np.ndarray, length: int, key: PRNGKeyArray
+        self,
+        control: Control,
+        origins: np.ndarray,
+        kept: np.ndarray,
+        length: int,
+        key: PRNGKeyArray,
     ) -> Self:
         """To that `length`. `origins` is `(values, chains)`, and `kept` the steps to keep."""
         (states, current, offered), rows = self, np.arange(len(self.states))
@@ -47,7 +52,9 @@ class Chains(NamedTuple):
             own = jax.random.fold_in(key, offered.shape[1])
             found = guided_paths(control, np.repeat(origins, count, axis=1), kept, own)
             logs = np.hstack([current[:, None], found.log_weights.reshape(-1, count)])
-            chosen = metropolis.last_accepted(logs, np.random.default_rng(np.asarray(jax.random.key_data(own))))
+            chosen = metropolis.last_accepted(
+                logs, np.random.default_rng(np.asarray(jax.random.key_data(own)))
+            )
             taken = np.moveaxis(found.states[..., rows * count + np.maximum(chosen - 1, 0)], 2, 0)
             states = np.where(chosen[:, None, None] > 0, taken, states)
             current, offered = logs[rows, chosen], np.hstack([offered, logs[:, 1:]])
@@ -93,7 +100,9 @@ class Sampler:
 
         def level(refinement: int) -> tuple[Control, np.ndarray]:
             control = guide.control(splitting, refinement)
-            return control, log_weights_from(control, origin, _PILOT, jax.random.fold_in(key, refinement))
+            return control, log_weights_from(
+                control, origin, _PILOT, jax.random.fold_in(key, refinement)
+            )
 
         control, logs = level(1)
         for refinement in _REFINEMENTS:
@@ -113,35 +122,47 @@ class Sampler:
         return self.guide.steps * self.refinement
 
     def draws(self, n: int, kept: np.ndarray, key: PRNGKeyArray) -> Iterator[Draws]:
-        """In groups whose size depends on neither `n` nor memory, and which the weights may extend."""
+        """In groups of a size that neither `n` nor memory changes. Weights may extend a group."""
         size = int(np.clip(2 ** round(math.log2(_GROUP / self.length)), 32, CHUNK))
         origins = np.repeat(self.origin[:, None], size, axis=1)
         for first in range(0, n, size):
-            own, chains = jax.random.fold_in(key, first // size), Chains.empty(size, len(kept), len(origins))
+            own, chains = (
+                jax.random.fold_in(key, first // size),
+                Chains.empty(size, len(kept), len(origins)),
+            )
             # Whole chunks, as a part of one takes as long.
             length, distance = math.ceil(self.length * size / CHUNK) * CHUNK // size, math.inf
             while distance > 1.5 * metropolis.TOLERANCE or not np.isfinite(chains.log_weight).all():
                 if length > _MOST_PROPOSALS:
                     raise DivergenceError(
-                        f"after {length // 2} proposals for each path, a few weights still outweigh "
-                        "the rest: the guide misses part of the bridge. Give the target some "
-                        "`noise`, or shorten `duration`"
+                        f"after {length // 2} proposals for each path, a few weights still "
+                        "outweigh the rest: the guide misses part of the bridge. Give the target "
+                        "some `noise`, or shorten `duration`"
                     )
                 chains = chains.extended(self.control, origins, kept, length, own)
-                distance, length = metropolis.distance_left(chains.offered.reshape(1, -1), length), 2 * length
+                distance, length = (
+                    metropolis.distance_left(chains.offered.reshape(1, -1), length),
+                    2 * length,
+                )
             ess = metropolis.effective_share(chains.offered)
             yield Draws(chains.states[: n - first], ess, distance, length // 2)
 
 
 def draw_to_each(
-    control: Control, targets: Float[np.ndarray, "values n"], kept: np.ndarray, length: int, key: PRNGKeyArray
+    control: Control,
+    targets: Float[np.ndarray, "values n"],
+    kept: np.ndarray,
+    length: int,
+    key: PRNGKeyArray,
 ) -> tuple[Draws, Bool[np.ndarray, " n"]]:
     """One reversed bridge to each target, and which of them the weights do not vouch for.
 
     Chains have `length` proposals, or more where their own weights ask for them.
     """
     count = targets.shape[1]
-    chains = Chains.empty(count, len(kept), len(targets)).extended(control, targets, kept, length, key)
+    chains = Chains.empty(count, len(kept), len(targets)).extended(
+        control, targets, kept, length, key
+    )
     states, rows = chains.states, np.arange(count)
     ess = float(np.median([metropolis.effective_share(logs) for logs in chains.offered]))
     distances, longer = np.zeros(count), length
@@ -150,7 +171,11 @@ def draw_to_each(
         distances[rows] = [metropolis.distance_left(logs[None], longer) for logs in chains.offered]
         is_open = (distances[rows] > 0.5) | _is_scattered(chains.offered)
         rows, longer = rows[is_open], 4 * longer
-        if not len(rows) or longer > _MOST_PROPOSALS or len(rows) * longer > 16 * max(count * length, _HELD):
+        if (
+            not len(rows)
+            or longer > _MOST_PROPOSALS
+            or len(rows) * longer > 16 * max(count * length, _HELD)
+        ):
             break
         chains = Chains(*(part[is_open] for part in chains))
         chains = chains.extended(control, targets[:, rows], kept, longer, key)
@@ -165,7 +190,9 @@ def _is_scattered(log_weights: Float[np.ndarray, "chains proposals"]) -> np.ndar
     return (effective < 8) & ~(ordered[:, 3 * ordered.shape[1] // 4] > ordered[:, -1] - 5)
 
 
-def log_weights_from(control: Control, origin: np.ndarray, count: int, key: PRNGKeyArray) -> np.ndarray:
+def log_weights_from(
+    control: Control, origin: np.ndarray, count: int, key: PRNGKeyArray
+) -> np.ndarray:
     origins = np.repeat(origin[:, None], count, axis=1)
     return guided_paths(control, origins, np.zeros(1, int), key).log_weights
 

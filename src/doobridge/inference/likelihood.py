@@ -45,7 +45,7 @@ def transition_density(bridge: Bridge, target: np.ndarray, n: int, seed: int) ->
         key = random_key(seed, Stream.BRIDGES, 0, refinement)
         return weighted_states(bridge.refined(refinement), target, n, np.array([0]), key)[1]
 
-    value = _extrapolate(log_weights, (1, 4, 16), "Raise `n`, or give an observation `noise`")
+    value = extrapolated(log_weights, (1, 4, 16), "Raise `n`, or give an observation `noise`")
     return Likelihood(*value, kind="transition density", noise=0.0)
 
 
@@ -56,7 +56,7 @@ def observation_density(bridge: Bridge, observation: Observation, n: int, seed: 
             observation = replace(observation, noise=float(share * spread))
             if nonlinearity(Linearised(bridge, observation)) < _USABLE:
                 break
-    value = _extrapolate(
+    value = extrapolated(
         lambda refinement: log_evidence_weights(bridge, observation, n, seed, refinement),
         (1, 2),
         f"Raise `n`, raise `noise` from {observation.noise:.3g}, or observe fewer points",
@@ -64,7 +64,7 @@ def observation_density(bridge: Bridge, observation: Observation, n: int, seed: 
     return Likelihood(*value, kind="observation noise", noise=observation.noise)
 
 
-def _extrapolate(
+def extrapolated(
     log_weights: Callable[[int], np.ndarray], refinements: tuple[int, ...], advice: str
 ) -> tuple[float, float, float, float]:
     """Richardson's extrapolation of an error that is linear in the time step."""

@@ -21,7 +21,9 @@ def rarity(
     both, count = np.hstack([ends, targets]), ends.shape[1]
     ordered, scores = np.sort(ends, axis=1), special.ndtri((np.arange(count) + 0.5) / count)
     scaled = both / (np.subtract(*np.quantile(ends, [[0.95], [0.05]], axis=1)).T + 1e-30)
-    ranked = np.array([np.interp(x, own, scores, -10, 10) for x, own in zip(both, ordered, strict=True)])
+    ranked = np.array(
+        [np.interp(x, own, scores, -10, 10) for x, own in zip(both, ordered, strict=True)]
+    )
     found = []
     for points in (scaled.T, ranked.T):
         asked = np.vstack([points[:_PROBES], points[count:]])

@@ -24,8 +24,6 @@ from doobridge.processes.splitting import Splitting
 from doobridge.progress import track
 from doobridge.training.control import fit_forwards
 
-import os
-DEBUG = os.environ.get("DEBUG")
 _PATHS, _FIRST_PATHS = 2 * CHUNK, 8 * CHUNK
 _HEATS = 1.25 ** np.arange(16)
 # The share of the free ends that must be less rare than the end, and the first stage's ESS.
@@ -68,9 +66,10 @@ def tempered_guide(
     free = free_paths(splitting, start, steps, knots, next(keys), _PATHS, heat)
     is_whole = np.isfinite(free).all(axis=(0, 1))
     auxiliary = Auxiliary.of(splitting, knots / steps, free, 1.0 * is_whole, False)
-    spread = np.subtract(*np.quantile(free[-1][:, is_whole], [0.9, 0.1], axis=1)) + np.abs(
-        end.values - np.median(free[-1][:, is_whole], axis=1)
-    ) * end.seen
+    spread = (
+        np.subtract(*np.quantile(free[-1][:, is_whole], [0.9, 0.1], axis=1))
+        + np.abs(end.values - np.median(free[-1][:, is_whole], axis=1)) * end.seen
+    )
 
     def seen_through(blur: float) -> End:
         return end._replace(noise=np.hypot(heat * end.noise, blur * spread))
@@ -93,12 +92,13 @@ def tempered_guide(
     best, best_share, polished = None, 0.0, 0
     for stage in track(range(_MOST_STAGES), "training for the target", _MOST_STAGES, progress):
         share, is_last = effective_share(log_weights), blur == 0 and heat == 1
-        if DEBUG: print(f"stage {stage} heat {heat:.2f} blur {blur:.4f} ess {share:.3f} logz {np.logaddexp.reduce(log_weights)-np.log(len(log_weights)):.2f}", flush=True)
         if share == 0:
             break
         if is_last:
             best, best_share = (guide, share) if share > 0.8 * best_share else (best, best_share)
-            if share > _POLISHED or (polished := polished + 1) > _POLISHING * (1 if best_share > 0.1 else 3):
+            if share > _POLISHED or (polished := polished + 1) > _POLISHING * (
+                1 if best_share > 0.1 else 3
+            ):
                 break
         weights = _clipped(log_weights)
         if polished <= 1:
@@ -109,7 +109,9 @@ def tempered_guide(
             heat = cooler
         guide = Guide(auxiliary, guide.operator, steps, seen_through(blur))
         effort = _ITERATIONS * (2 if stage == 0 or polished else 1), _RATE / (1 + polished / 2)
-        control = fit_forwards(guide.control(splitting, heat=heat), knots, paths, weights, share, *effort, random)
+        control = fit_forwards(
+            guide.control(splitting, heat=heat), knots, paths, weights, share, *effort, random
+        )
         blur *= math.exp(-_SHARPENING * share)
         # A blur within the noise of the last step, or of the observation, changes nothing.
         own = np.hypot(heat * end.noise, auxiliary.last_move(steps) * heat)

@@ -45,11 +45,17 @@ class WeightedPaths(Paths):
     log_weights: Float[np.ndarray, " n"] = field(kw_only=True)
 
     @classmethod
-    def of(cls, times: np.ndarray, values: np.ndarray, log_weights: np.ndarray) -> Self:
+    def of(
+        cls,
+        times: np.ndarray,
+        values: np.ndarray,
+        log_weights: np.ndarray,
+        proposal: str = "reverse bridge",
+    ) -> Self:
         figures: dict[str, float] = {"ess": effective_share(log_weights)}
         if lost := int(np.sum(log_weights == -np.inf)):
             figures["not_finite"] = lost
-        told = Diagnostics("reverse bridge with importance weights", figures)
+        told = Diagnostics(f"{proposal} with importance weights", figures)
         return cls(times, values, diagnostics=told, log_weights=log_weights)
 
     @property

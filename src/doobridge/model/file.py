@@ -16,13 +16,17 @@ from doobridge.bridge.evidence import Evidence
 from doobridge.bridge.linear import LinearLaw
 from doobridge.errors import InputError
 from doobridge.files import AnyPath
+from doobridge.model import vector_file
+from doobridge.model.fitted import Fitted
+from doobridge.operator.weights import named_weights, with_weights
 from doobridge.processes.frozen_basis import with_frozen_basis
 from doobridge.processes.kernel_flow import KernelFlow
 from doobridge.processes.probe import fingerprint
+from doobridge.processes.problem import Problem
 from doobridge.processes.steered import Steered
 from doobridge.stored import FORMAT_VERSION, Stored
 
-_Loaded = tuple[list[Bridge], domains.Shape, dict[str, Any]]
+_Loaded = tuple[Fitted, dict[str, Any]]
 
 # Room for rounding, and for float32 against float64.
 _SAME_PROCESS = 1e-3
@@ -31,31 +35,33 @@ _TABLES = ("rate", "power", "observed_spread")
 _FLAGS = ("gauged", "damped")
 
 
-def save(bridges: list[Bridge], grid: domains.Shape, notes: dict[str, Any], path: AnyPath) -> None:
-    typical = bridges[0]
+def save(fitted: Fitted, notes: dict[str, Any], path: AnyPath) -> None:
+    problem = fitted.problem
     description = {
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
-        "process": describe(typical.process, processes),
-        "domain": describe(typical.domain, domains),
-        "duration": typical.law.duration,
-        "steps": typical.steps,
-        "training_grid": typical.training_grid,
-        "checking_grid": grid,
-        "seed": typical.seed,
-        "settings": dataclasses.asdict(typical.settings),
+        "process": describe(problem.process, processes),
+        "domain": describe(problem.domain, domains),
+        "duration": problem.duration,
+        "steps": problem.steps,
+        "training_grid": fitted.training_grid,
+        "checking_grid": fitted.checking_grid,
+        "seed": fitted.seed,
+        "settings": dataclasses.asdict(fitted.settings),
         "notes": notes,
-        "evidence": [b.evidence and dataclasses.asdict(b.evidence) for b in bridges],
+        "evidence": [b.evidence and dataclasses.asdict(b.evidence) for b in fitted.bridges],
     }
-    arrays = {"start": typical.start}
-    if typical.starts is not None:
-        arrays["starts"] = typical.starts
+    arrays = {"start": problem.start}
+    if fitted.starts is not None:
+        arrays["starts"] = fitted.starts
     if description["domain"] is None:
-        arrays["coordinates"] = typical.domain.locate(typical.training_grid)
+        arrays["coordinates"] = problem.domain.locate(fitted.training_grid)
     if description["process"] is None:
-        arrays["probe"] = _probe(typical)
-    for part, bridge in zip(_PARTS, bridges, strict=False):
+        arrays["probe"] = _probe(fitted)
+    for part, bridge in zip(_PARTS, fitted.bridges, strict=False):
         arrays |= {f"{part}/{name}": array for name, array in _arrays_of(bridge).items()}
+    if fitted.vectors is not None:
+        arrays |= vector_file.arrays_of(fitted.vectors)
     try:
         json.dumps(notes)
     except (TypeError, ValueError) as error:
@@ -66,7 +72,7 @@ def save(bridges: list[Bridge], grid: domains.Shape, notes: dict[str, Any], path
 def load(
     stored: Stored, process: processes.Process | None, domain: domains.Domain | None
 ) -> _Loaded:
-    """The bridges, the grid on which to check them, and the notes."""
+    """What was fitted, and the notes."""
     with stored.trusted():
         return _loaded(stored.path, stored.description, stored.arrays, process, domain)
 
@@ -88,36 +94,52 @@ def _loaded(
     domain, grid = domain.holding(arrays["start"]), tuple(description["training_grid"])
     if "coordinates" in arrays and not np.allclose(arrays["coordinates"], domain.locate(grid)):
         raise InputError(f"{path} was fitted on a domain with other coordinates")
+    # Before version 3 no operator saw the geodesic, and far targets had no setting of their own.
+    settings = Settings(**{"geodesic": False} | description["settings"])
+    settings = settings.chosen_for(math.prod(grid), is_flow=False)
+    problem = Problem(
+        process, domain, arrays["start"], description["duration"], description["steps"]
+    )
+    grids, starts = (grid, tuple(description["checking_grid"])), arrays.get("starts")
+    fitted = Fitted(problem, settings, description["seed"], *grids, starts)
+    if "reverse/steps" in arrays:
+        fitted = Fitted.of_vectors(vector_file.restored(problem, settings, fitted.seed, arrays))
+    else:
+        fitted = dataclasses.replace(fitted, bridges=_bridges(fitted, description, arrays))
+    if "probe" in arrays:
+        # Before version 3 there were only the first two rows.
+        for then, now in zip(arrays["probe"], _probe(fitted), strict=False):
+            largest = np.abs(then[np.isfinite(then)]).max(initial=0)
+            if not np.allclose(now, then, rtol=0, atol=_SAME_PROCESS * largest, equal_nan=True):
+                raise InputError(f"{path} was fitted to a process with another drift or noise")
+    return fitted, description.get("notes", {})
+
+
+def _bridges(
+    fitted: Fitted, description: dict[str, Any], arrays: container.Arrays
+) -> tuple[Bridge, ...]:
+    problem = fitted.problem
     parts = [
         {name.removeprefix(f"{part}/"): a for name, a in arrays.items() if name.startswith(part)}
         for part in _PARTS
     ]
-    # Before version 3 no operator saw the geodesic, and far targets had no setting of their own.
-    settings = Settings(**{"geodesic": False} | description["settings"])
-    settings = settings.chosen_for(math.prod(grid), is_flow=False)
     blank = Bridge(
-        process,
-        domain,
-        arrays["start"],
-        description["steps"],
-        grid,
-        settings,
-        description["seed"],
-        _law(description["duration"], parts[0]),
-        starts=arrays.get("starts"),
+        problem.process,
+        problem.domain,
+        problem.start,
+        problem.steps,
+        fitted.training_grid,
+        fitted.settings,
+        fitted.seed,
+        _law(problem.duration, parts[0]),
+        starts=fitted.starts,
     )
-    if "probe" in arrays:
-        # Before version 3 there were only the first two rows.
-        for then, now in zip(arrays["probe"], _probe(blank), strict=False):
-            largest = np.abs(then[np.isfinite(then)]).max(initial=0)
-            if not np.allclose(now, then, rtol=0, atol=_SAME_PROCESS * largest, equal_nan=True):
-                raise InputError(f"{path} was fitted to a process with another drift or noise")
     bridges = [_restore(blank, part) for part in parts if part]
     # Before version 4 there was none, and the model makes its own when it is first sampled.
     if all(evidence := description.get("evidence", [None])):
         pairs = zip(bridges, evidence, strict=True)
         bridges = [dataclasses.replace(bridge, evidence=Evidence(**own)) for bridge, own in pairs]
-    return bridges, tuple(description["checking_grid"]), description.get("notes", {})
+    return tuple(bridges)
 
 
 def _arrays_of(bridge: Bridge) -> dict[str, Any]:
@@ -129,7 +151,7 @@ def _arrays_of(bridge: Bridge) -> dict[str, Any]:
         arrays["control"] = process.control
         if isinstance(process.driver, KernelFlow):
             arrays |= {"centres": process.driver.centres, "mixing": process.driver.mixing}
-    arrays |= {_name(place): w for place, w in jax.tree.leaves_with_path(bridge.operator)}
+    arrays |= named_weights(bridge.operator)
     return {name: array for name, array in arrays.items() if array is not None}
 
 
@@ -154,10 +176,7 @@ def _restore(blank: Bridge, arrays: dict[str, np.ndarray]) -> Bridge:
         return bridge
     view = bridge.on(bridge.training_grid).view
     shapes = view.new_operator(bridge.settings.width, np.random.default_rng(0))
-    operator = jax.tree.map_with_path(
-        lambda place, blank: jax.device_put(arrays[_name(place)].reshape(blank.shape)), shapes
-    )
-    return dataclasses.replace(bridge, operator=operator)
+    return dataclasses.replace(bridge, operator=with_weights(shapes, arrays))
 
 
 def _law(duration: float, arrays: dict[str, np.ndarray]) -> LinearLaw:
@@ -184,13 +203,12 @@ def _build(description: dict[str, Any], module: ModuleType) -> Any:
     return kind(**parameters)
 
 
-def _probe(bridge: Bridge) -> np.ndarray:
-    start = bridge.domain.interpolate(bridge.start, bridge.training_grid)
-    grid = domains.Grid.of(bridge.domain, bridge.training_grid)
-    return fingerprint(
-        bridge.process, start, grid, bridge.law.duration, bridge.law.spread.max(axis=0)
-    )
-
-
-def _name(place: Any) -> str:
-    return "operator/" + jax.tree_util.keystr(place, simple=True, separator="/")
+def _probe(fitted: Fitted) -> np.ndarray:
+    problem, shape = fitted.problem, fitted.training_grid
+    start = problem.domain.interpolate(problem.start, shape)
+    if fitted.vectors is None:
+        spread = fitted.bridges[0].law.spread.max(axis=0)
+    else:
+        spread = fitted.vectors.learned.ends.std(axis=1, dtype=float).reshape(start.shape)
+    grid = domains.Grid.of(problem.domain, shape)
+    return fingerprint(problem.process, start, grid, problem.duration, spread)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,13 @@ from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
 from doobridge.files import make_folder
 from doobridge.model import file
+from doobridge.model.fitted import Fitted
 from doobridge.model.learning import learn
 from doobridge.model.model import Model
+from doobridge.model.vector_learning import BeyondWeightsError
+from doobridge.model.vectors import VectorBridges
 from doobridge.processes import Process
+from doobridge.processes.problem import Problem
 from doobridge.processes.simulation import checked_problem
 from doobridge.stored import Stored
 
@@ -63,9 +68,15 @@ def fit(
         target = arguments.finite_array("target", target)
         domain.check_shape("target", target.shape, start.shape[-1])
     folder = None if checkpoint is None else make_folder(checkpoint)
+    problem = Problem(process, domain, start, duration, steps)
+    is_own_grid = {grid, None if target is None else target.shape[:-1]} <= {None, start.shape[:-1]}
+    if starts is None and is_own_grid:
+        with suppress(BeyondWeightsError):
+            if vectors := VectorBridges.fit(problem, chosen, seed, progress, target):
+                return Model(Fitted.of_vectors(vectors))
     blank = untrained(process, start, starts, domain, duration, steps, grid, chosen, seed)
     bridges = learn(blank, target, progress, folder)
-    return Model(bridges, (start if target is None else target).shape[:-1])
+    return Model(Fitted.of_field(bridges, (start if target is None else target).shape[:-1]))
 
 
 def load(

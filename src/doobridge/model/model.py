@@ -2,8 +2,11 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,21 +16,28 @@ from jaxtyping import Array
 from doobridge import arguments
 from doobridge.bridge import Bridge, Settings
 from doobridge.bridge.drift import drift
-from doobridge.bridge.itinerary import Itinerary, joined
+from doobridge.bridge.itinerary import Itinerary
+from doobridge.bridge.untrained import untrained
 from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
 from doobridge.inference.calibration import Calibration
-from doobridge.inference.likelihood import Likelihood, observation_density, transition_density
+from doobridge.inference.likelihood import Likelihood
 from doobridge.inference.observation import Observation
-from doobridge.inference.posterior import posterior_ends
-from doobridge.inference.weights import MOST_VALUES, WeightedPaths, has_density, weighted_states
+from doobridge.inference.weights import WeightedPaths
 from doobridge.model import file
-from doobridge.model.checking import Sampler, checked
+from doobridge.model.checking import Sampler
+from doobridge.model.fields import FieldBridges
+from doobridge.model.fitted import Fitted
+from doobridge.model.learning import learn
 from doobridge.model.pairing import pairs_of
 from doobridge.model.routing import Router, bridge_from
+from doobridge.model.vector_learning import BeyondWeightsError
+from doobridge.model.vectors import VectorBridges
 from doobridge.processes import Paths, Process
 from doobridge.processes.paths import room_for, steps_at
-from doobridge.processes.randomness import Stream, generator, random_key
+from doobridge.processes.randomness import Stream, generator
+
+_Result = TypeVar("_Result")
 
 
 class Model:
@@ -37,54 +47,55 @@ class Model:
     is unlike them all, the model first trains anew. `notes` is data of your own, for `save`.
     """
 
-    def __init__(self, bridges: list[Bridge], grid: Shape, notes: Any = None) -> None:
-        self._bridge, self._router, self._grid = bridges[0], Router(bridges), grid
-        self._latest = self._router
+    def __init__(self, fitted: Fitted, notes: Any = None) -> None:
+        self._fitted, self._problem = fitted, fitted.problem
+        self._latest: Router | None = None
         self.notes: dict[str, Any] = notes or {}
 
     @property
     def process(self) -> Process:
-        return self._bridge.process
+        return self._problem.process
 
     @property
     def domain(self) -> Domain:
-        return self._bridge.domain
+        return self._problem.domain
 
     @property
     def start(self) -> np.ndarray:
         """The start, as it was given, or the most central of many."""
-        return self._bridge.start.copy()
+        return self._problem.start.copy()
 
     @property
     def starts(self) -> np.ndarray | None:
-        return None if self._bridge.starts is None else self._bridge.starts.copy()
+        return None if self._fitted.starts is None else self._fitted.starts.copy()
 
     @property
     def duration(self) -> float:
-        return self._bridge.law.duration
+        return self._problem.duration
 
     @property
     def steps(self) -> int:
-        return self._bridge.steps
+        return self._problem.steps
 
     @property
     def points(self) -> Shape:
         """The training grid."""
-        return self._bridge.training_grid
+        return self._fitted.training_grid
 
     @property
     def settings(self) -> Settings:
-        return self._bridge.settings
+        return self._fitted.settings
 
     @property
     def seed(self) -> int:
         """That of training."""
-        return self._bridge.seed
+        return self._fitted.seed
 
     @property
     def far_target(self) -> np.ndarray | None:
         """The target given to `fit`, if it lay so far out that it needed training of its own."""
-        target = self._router.fitted[-1].target
+        vectors = self._fitted.vectors
+        target = self._fitted.bridges[-1].target if vectors is None else vectors.far_target
         return None if target is None else target.copy()
 
     def sample(
@@ -108,8 +119,8 @@ class Model:
         n, wanted = arguments.paths(n), self._steps_at(times)
         observation = self._observe(target, noise, observed)
         room_for(n, (len(wanted), *observation.values.shape))  # refuse before any training
-        itineraries = self._itineraries(observation, n, seed, start, progress)
-        return joined((each.sample(wanted, seed, progress) for each in itineraries), n)
+        how = observation, n, wanted, seed, progress
+        return self._served(observation.values.shape, start, lambda own: own.sample(*how))
 
     def stream(
         self,
@@ -129,8 +140,8 @@ class Model:
         The budget changes no path beyond rounding. A block has at least one path.
         """
         n, observation = arguments.paths(n), self._observe(target, noise, observed)
-        itineraries = self._itineraries(observation, n, seed, start, progress)
-        return _streamed(itineraries, self._steps_at(times), seed, memory, progress)
+        how = observation, n, self._steps_at(times), seed, progress, _bytes(memory)
+        return self._served(observation.values.shape, start, lambda own: own.stream(*how))
 
     def sample_each(
         self,
@@ -142,9 +153,9 @@ class Model:
         progress: bool = False,
     ) -> Paths:
         """One bridge to each of `targets`, an `(n, *grid, d)` array."""
-        targets = self.domain.states("targets", targets, self._bridge.start.shape[-1])
-        wanted, bridges = self._steps_at(times), self._router_from(start).bridges_to(targets)
-        return Itinerary.to_each(bridges, targets).sample(wanted, seed, progress)
+        targets = self.domain.states("targets", targets, self._problem.start.shape[-1])
+        how = targets, self._steps_at(times), seed, progress
+        return self._served(targets.shape[1:], start, lambda own: own.sample_each(*how))
 
     def sample_pairs(
         self,
@@ -180,27 +191,18 @@ class Model:
         """The paths of `sample_pairs`, in blocks as from `stream`."""
         wanted = self._steps_at(times)
         itinerary = self._paired(starts, targets, pairs, n, seed)
-        return _streamed([itinerary], wanted, seed, memory, progress)
+        return itinerary.stream(wanted, seed, _bytes(memory), progress)
 
     def sample_weighted(
         self, target: Any, n: int = 1000, seed: int = 0, times: Any = None, *, start: Any = None
     ) -> WeightedPaths:
         """Bridges with importance weights, which remove the operator's error.
 
-        They need noise that moves every value in its own way, as on a few points or a vector.
+        They need a small state, or noise that moves every value in its own way.
         """
-        target, n = self._observe(target).values, arguments.paths(n)
-        wanted = self._steps_at(times)
-        router = self._router_from(start)
-        if not has_density(router.fitted[0], target):
-            raise InputError(
-                f"paths have weights only on at most {MOST_VALUES} values, with noise that is not "
-                "singular on them. Use fewer points, or test the law with `check`"
-            )
-        key = random_key(seed, Stream.BRIDGES, 0)
-        (bridge,) = router.bridges_to(target[None])
-        values, log_weights = weighted_states(bridge, target, n, wanted, key)
-        return WeightedPaths.of(wanted * self.duration / self.steps, values, log_weights)
+        observation = self._observe(target)
+        how = observation, arguments.paths(n), self._steps_at(times), seed
+        return self._served(observation.values.shape, start, lambda own: own.sample_weighted(*how))
 
     def log_likelihood(
         self,
@@ -218,12 +220,8 @@ class Model:
         Gaussian noise: `noise`, or else the least that can be computed with. The result says which.
         """
         observation = self._observe(target, noise, observed)
-        n = None if n is None else arguments.paths(n, least=2)
-        router = self._router_from(start)
-        if observation.is_exact and has_density(router.fitted[0], observation.values):
-            (bridge,) = router.bridges_to(observation.values[None])
-            return transition_density(bridge, observation.values, n or 2000, seed)
-        return observation_density(router.fitted[0], observation, n or 256, seed)
+        how = observation, None if n is None else arguments.paths(n, least=2), seed
+        return self._served(observation.values.shape, start, lambda own: own.log_likelihood(*how))
 
     def check(
         self,
@@ -243,14 +241,18 @@ class Model:
         `sampler(ends, time)` stands in for the model, to check bridges that were made elsewhere.
         For a model of many starts, `start` is by default one of them that `seed` picks.
         """
-        grid = self._grid if points is None else self.domain.grid_shape(points, "points")
-        self._check_shape("the grid to check", (*grid, self._bridge.start.shape[-1]))
+        grid = (
+            self._fitted.checking_grid
+            if points is None
+            else self.domain.grid_shape(points, "points")
+        )
+        self._check_shape("the grid to check", shape := (*grid, self._problem.start.shape[-1]))
         n = None if n is None else arguments.paths(n, least=20)
         wanted = None if time is None else np.unique(self._steps_at(time))
-        if start is None and self._bridge.starts is not None:
-            start = generator(seed, Stream.CHECK).choice(self._bridge.starts)
-        bridge = self._router_from(start).fitted[0]
-        return checked(bridge, grid, n, wanted, seed, sampler, progress)
+        if start is None and self._fitted.starts is not None:
+            start = generator(seed, Stream.CHECK).choice(self._fitted.starts)
+        how = grid, n, wanted, seed, sampler, progress
+        return self._served(shape, start, lambda own: own.check(*how))
 
     def drift(self, t: Any, x: Any, start: Any = None) -> Array:
         """`G` at the forward time `t` and the state `x`: the reversed bridge's drift is `-f + G`.
@@ -264,22 +266,58 @@ class Model:
             t = arguments.positive("t", t)
             if t > self.duration * (1 + 1e-6):
                 raise InputError(f"t must be at most the duration, {self.duration:g}, not {t:g}")
-        if isinstance(start, jax.core.Tracer) and self._bridge.starts is not None:
+        if isinstance(start, jax.core.Tracer) and self._fitted.starts is not None:
             self._check_shape("start", start.shape)
             start = _traced_interpolation(self.domain, start, x.shape[:-1])
         elif (start := self._checked_start(start)) is not None:
             start = self.domain.interpolate(start, x.shape[:-1])
+        if self._fitted.vectors is not None and x.shape == self._problem.start.shape:
+            return self._fitted.vectors.drift(t, x)
         return drift(self._router.fitted, jnp.asarray(t), x, start)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `load` opens."""
-        file.save(self._router.fitted, self._grid, self.notes, path)
+        fitted = self._fitted
+        if fitted.bridges:
+            fitted = replace(fitted, bridges=tuple(self._router.fitted))  # with any new evidence
+        file.save(fitted, self.notes, path)
 
     def __repr__(self) -> str:
         return f"Model({self.process}, domain={self.domain}, duration={self.duration:g})"
 
+    @cached_property
+    def _vectors(self) -> VectorBridges | None:
+        """A file of an earlier format has no guides, so they are trained when first needed."""
+        fitted = self._fitted
+        if fitted.vectors is not None or fitted.starts is not None:
+            return fitted.vectors
+        return VectorBridges.fit(fitted.problem, fitted.settings, fitted.seed, progress=True)
+
+    @cached_property
+    def _router(self) -> Router:
+        """A small state is trained as a field only for another grid, or a target beyond weights."""
+        if self._fitted.bridges:
+            return Router(list(self._fitted.bridges))
+        where = self.domain, self.duration, self.steps, None, self.settings, self.seed
+        with jax.core.eval_context():
+            return Router(learn(untrained(self.process, self.start, None, *where), None, True))
+
+    @property
+    def _bridge(self) -> Bridge:
+        return self._router.fitted[0]
+
+    def _served(
+        self, shape: Shape, start: Any, verb: Callable[[VectorBridges | FieldBridges], _Result]
+    ) -> _Result:
+        """`verb`, for states of that `shape`: by exact weights where they can be had."""
+        start = self._checked_start(start)
+        if shape == self._problem.start.shape and self._vectors is not None:
+            with suppress(BeyondWeightsError):
+                return verb(self._vectors)
+        return verb(FieldBridges(self._router_from(start)))
+
     def _check_shape(self, name: str, shape: Shape) -> None:
-        self.domain.check_shape(name, shape, self._bridge.start.shape[-1])
+        self.domain.check_shape(name, shape, self._problem.start.shape[-1])
 
     def _observe(self, target: Any, noise: float = 0.0, observed: Any = None) -> Observation:
         self._check_shape("target", arguments.real_array("target", target).shape)
@@ -288,13 +326,13 @@ class Model:
     def _checked_start(self, start: Any) -> np.ndarray | None:
         """`None` for a model's only start."""
         if start is None:
-            if self._bridge.starts is not None:
+            if self._fitted.starts is not None:
                 raise InputError("this model was fitted to many starts: say which `start` to take")
             return None
-        if self._bridge.starts is not None:
+        if self._fitted.starts is not None:
             self._check_shape("start", (start := arguments.finite_array("start", start)).shape)
             return start
-        if isinstance(start, jax.core.Tracer) or not np.array_equal(start, self._bridge.start):
+        if isinstance(start, jax.core.Tracer) or not np.array_equal(start, self._problem.start):
             raise InputError("this model has one start, and this is another: use fit(starts=...)")
         return None
 
@@ -302,23 +340,15 @@ class Model:
         if (start := self._checked_start(start)) is None:
             return self._router
         # Preparing a start again would give the same bridges, so keeping them changes no result.
-        if self._latest is self._router or not np.array_equal(self._latest.fitted[0].start, start):
+        if self._latest is None or not np.array_equal(self._latest.fitted[0].start, start):
             self._latest = Router([bridge_from(self._router.vouched()[0], start)])
         return self._latest
 
     def _steps_at(self, times: Any) -> np.ndarray:
         return steps_at(times, self.duration, self.steps)
 
-    def _itineraries(
-        self, observation: Observation, n: int, seed: int, start: Any, progress: bool
-    ) -> Iterable[Itinerary]:
-        router, target = self._router_from(start), observation.values[None]
-        if observation.is_exact:
-            return [Itinerary(router.bridges_to(target), target, np.broadcast_to(0, n))]
-        return router.itineraries(posterior_ends(router.fitted[0], observation, n, seed, progress))
-
     def _paired(self, starts: Any, targets: Any, pairs: Any, n: int | None, seed: int) -> Itinerary:
-        d = self._bridge.start.shape[-1]
+        d = self._problem.start.shape[-1]
         starts = self.domain.states("starts", starts, d)
         targets = self.domain.states("targets", targets, d)
         pairs = pairs_of(pairs, len(starts), len(targets), n, seed)
@@ -329,11 +359,8 @@ class Model:
         return Itinerary(bridges, ends, routes.ravel(), pairs=pairs)
 
 
-def _streamed(
-    itineraries: Iterable[Itinerary], wanted: np.ndarray, seed: int, memory: float, progress: bool
-) -> Iterator[Paths]:
-    budget = 1e9 * arguments.positive("memory", memory)
-    return (paths for each in itineraries for paths in each.stream(wanted, seed, budget, progress))
+def _bytes(memory: float) -> float:
+    return 1e9 * arguments.positive("memory", memory)
 
 
 def _traced_interpolation(domain: Domain, state: Any, grid: Shape) -> Array:

@@ -19,7 +19,6 @@ from doobridge.inference.tempering import heat_to_reach, tempered_guide
 from doobridge.inference.time_step import enough_steps
 from doobridge.numerics import ratio
 from doobridge.processes.bounds import Bounds
-from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator, random_key
 from doobridge.processes.splitting import Splitting
@@ -31,6 +30,10 @@ _FREE_PATHS, _TRIED_TARGETS, _TRIES = 16 * CHUNK, 128, 32
 SHORT = 16
 # Free ends that are flatter than this in some direction have no density.
 _FLAT = 1e-7
+
+
+class BeyondWeightsError(Exception):
+    """The target is so many deviations out that float32 cannot hold the weights of its paths."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +70,13 @@ def is_small(problem: Problem, settings: Settings) -> bool:
     )
 
 
-def learn_reverse(problem: Problem, settings: Settings, seed: int, progress: bool) -> Learned | None:
+def learn_reverse(
+    problem: Problem, box: Bounds | None, settings: Settings, seed: int, progress: bool
+) -> Learned | None:
     """`None` if the ends have no density, as when a value never moves or a sum is conserved.
 
     Training goes on while the weights to held-out ends ask for long chains.
     """
-    box = state_space(problem.process, problem.start, problem.grid, problem.duration)
     splitting = Splitting.of(problem, box)
     start, random = problem.start.ravel() - splitting.offset, generator(seed, Stream.WEIGHTS)
     steps = enough_steps(splitting, start, problem.steps, random_key(0, Stream.PILOT))
@@ -90,7 +94,10 @@ def learn_reverse(problem: Problem, settings: Settings, seed: int, progress: boo
     lengths = (0, 1, 2) if settings.iterations is None else (0, 1)
     settings = settings.chosen_for(1, is_flow=False)
     for factor in lengths:
-        iterations, rate = factor * (settings.iterations or 0), settings.learning_rate / max(factor, 1)
+        iterations, rate = (
+            factor * (settings.iterations or 0),
+            settings.learning_rate / max(factor, 1),
+        )
         control = fit_backwards(control, knots, states, iterations, rate, random, progress)
         tried = guided_paths(control, targets, knots[:1], jax.random.fold_in(key, _FREE_PATHS))
         length = metropolis.chain_length(tried.log_weights.reshape(-1, _TRIES), LONGEST) or LONGEST
@@ -102,14 +109,20 @@ def learn_reverse(problem: Problem, settings: Settings, seed: int, progress: boo
 
 
 def learn_forward(learned: Learned, end: End, attempt: int, progress: bool) -> Guide | None:
-    """`None` if the end is out of reach of any heat. Each further `attempt` halves the step."""
-    splitting, settings, steps = learned.splitting, learned.settings, learned.reverse.steps << attempt
+    """`None` if the training stalls. Each further `attempt` halves the step."""
+    splitting, settings, steps = (
+        learned.splitting,
+        learned.settings,
+        learned.reverse.steps << attempt,
+    )
     key = random_key(learned.seed, Stream.EXAMPLES, 1, attempt)
     random = generator(learned.seed, Stream.WEIGHTS, 1, attempt)
     if (heat := heat_to_reach(splitting, learned.start, steps, end, key)) is None:
-        return None
+        raise BeyondWeightsError
     operator = Control.new_operator(splitting, settings.width, settings.levels, random)
-    return tempered_guide(splitting, learned.start, steps, end, heat, operator, key, random, progress)
+    return tempered_guide(
+        splitting, learned.start, steps, end, heat, operator, key, random, progress
+    )
 
 
 def _is_flat(ends: Float[np.ndarray, "values paths"]) -> bool:

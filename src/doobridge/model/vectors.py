@@ -7,26 +7,32 @@ one, and for any whose weights the reversed guide leaves poor.
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from doobridge.bridge import Settings
 from doobridge.diagnostics import Diagnostics
-from doobridge.errors import DivergenceError, InputError
+from doobridge.domains import Shape
+from doobridge.errors import DivergenceError
 from doobridge.guides.control import Control
 from doobridge.guides.drifts import fine_control, guiding_drift
 from doobridge.guides.guide import End, Guide
 from doobridge.guides.proposals import free_paths, guided_paths
+from doobridge.inference.calibration import Calibration, calibrate, until_conclusive, usual_steps
 from doobridge.inference.drawing import Draws, Sampler, draw_to_each, log_weights_from
 from doobridge.inference.likelihood import Likelihood, extrapolated
 from doobridge.inference.observation import Observation
 from doobridge.inference.rarity import rarity
 from doobridge.inference.weights import WeightedPaths
-from doobridge.model.vector_learning import SHORT, Learned, learn_forward
+from doobridge.model import checking
+from doobridge.model.vector_learning import SHORT, Learned, is_small, learn_forward, learn_reverse
 from doobridge.processes import Paths
+from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.paths import room_for
+from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, random_key
 from doobridge.progress import track
 
@@ -39,10 +45,6 @@ _TARGETS, _LEAST_PROPOSALS = 512, 8
 _LIKELIHOOD_ERROR = 0.015
 
 
-class BeyondWeightsError(Exception):
-    """The target is so many deviations out that float32 cannot hold its paths' weights."""
-
-
 class VectorBridges:
     """`forward` is the guide to the target that was given to `fit`, if that needed one."""
 
@@ -52,9 +54,35 @@ class VectorBridges:
         self._latest_guide = forward
         self._latest: tuple[End, Sampler] | None = None
 
-    def prepare_for(self, target: np.ndarray, progress: bool) -> None:
-        guide = self._sampler(Observation.of(target, 0, None), progress).guide
-        self.forward = None if guide.end is None else guide
+    @classmethod
+    def fit(
+        cls,
+        problem: Problem,
+        settings: Settings,
+        seed: int,
+        progress: bool,
+        target: np.ndarray | None = None,
+    ) -> Self | None:
+        """`None` for a problem that weights cannot serve."""
+        if not is_small(problem, settings):
+            return None
+        box = state_space(problem.process, problem.start, problem.grid, problem.duration)
+        if box is not None and target is not None:
+            box.check("the target", target)
+        if (learned := learn_reverse(problem, box, settings, seed, progress)) is None:
+            return None
+        vectors = cls(learned)
+        if target is not None and settings.far_targets:
+            guide = vectors._sampler(Observation.of(target, 0, None), progress).guide
+            vectors.forward = None if guide.end is None else guide
+        return vectors
+
+    @property
+    def far_target(self) -> np.ndarray | None:
+        if self.forward is None or self.forward.end is None:
+            return None
+        values = self.forward.end.values + self.learned.splitting.offset
+        return values.reshape(self._problem.start.shape)
 
     def sample(
         self, observation: Observation, n: int, wanted: np.ndarray, seed: int, progress: bool
@@ -73,7 +101,9 @@ class VectorBridges:
         """In blocks of which three fit in `memory` bytes."""
         sampler = self._sampler(observation, progress)
         size = int(np.clip(memory / (3 * len(wanted) * observation.values.nbytes), 1, n))
-        groups = sampler.draws(n, self._inner(wanted, sampler.steps), random_key(seed, Stream.BRIDGES))
+        groups = sampler.draws(
+            n, self._inner(wanted, sampler.steps), random_key(seed, Stream.BRIDGES)
+        )
         return (
             self._paths(draws, wanted, observation, _method(sampler.guide), sampler.steps)
             for draws in _in_blocks(groups, size, n)
@@ -108,8 +138,9 @@ class VectorBridges:
         for kind in np.unique(kinds.ravel()[is_left]):
             some = np.flatnonzero(is_left & (kinds.ravel() == kind))
             sampler = self._sampler(Observation.of(targets[some[0]], 0, None), progress)
-            how = self._inner(wanted, sampler.steps), random_key(seed, Stream.BRIDGES, 2, some[0])
-            parts.append(next(_in_blocks(sampler.draws(len(some), *how), len(some), len(some))))
+            own = random_key(seed, Stream.BRIDGES, 2, some[0])
+            groups = sampler.draws(len(some), self._inner(wanted, sampler.steps), own)
+            parts.append(next(_in_blocks(groups, len(some), len(some))))
             states[some], steps = parts[-1].states, max(steps, sampler.steps)
             methods.append(_method(sampler.guide))
         seen = Observation(targets, np.ones(targets.shape, bool), 0.0)
@@ -138,18 +169,43 @@ class VectorBridges:
             key = random_key(seed, Stream.BRIDGES, 0, refinement)
             return log_weights_from(control, sampler.origin, count, key)
 
-        found = extrapolated(log_weights, (1, 3, 9), "Raise `n`, or give an observation `noise`")
+        found = extrapolated(log_weights, (1, 4, 16), "Raise `n`, or give an observation `noise`")
         if observation.noise:
             return Likelihood(*found, kind="observation noise", noise=observation.noise)
         return Likelihood(*found, kind="transition density", noise=0.0)
 
-    def free(self, n: int, wanted: np.ndarray, seed: int) -> Float[np.ndarray, "n times *grid d"]:
-        """Unconditioned paths, on half the step that bridges take, so that a check sees its error."""
-        learned, steps = self.learned, 2 * self.learned.reverse.steps
-        kept, key = self._inner(wanted, steps), random_key(seed, Stream.CHECK, 0)
-        states = free_paths(learned.splitting, learned.start, steps, kept, key, n + n // 16)
-        states = np.moveaxis(states[..., np.isfinite(states).all(axis=(0, 1))][..., :n], 2, 0)
-        return self._in_units(states.astype(float), wanted, None)
+    def check(
+        self,
+        grid: Shape,
+        n: int | None,
+        wanted: np.ndarray | None,
+        seed: int,
+        sampler: checking.Sampler | None,
+        progress: bool,
+    ) -> Calibration:
+        """Against free paths on half the step that bridges take, so that it sees that error too."""
+        learned, problem, steps = self.learned, self._problem, 2 * self.learned.reverse.steps
+
+        def free(n: int, wanted: np.ndarray) -> np.ndarray:
+            kept, key = self._inner(wanted, steps), random_key(seed, Stream.CHECK, 0)
+            # Some to spare, as a path is lost where a step leaves the functions' domain.
+            states = free_paths(learned.splitting, learned.start, steps, kept, key, n + n // 16 + 4)
+            states = states[..., np.isfinite(states).all(axis=(0, 1))][..., :n]
+            return self._in_units(np.moveaxis(states, 2, 0).astype(float), wanted, None)
+
+        def bridged(ends: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+            if sampler is not None:
+                return checking.from_sampler(
+                    sampler, ends, wanted * problem.duration / problem.steps
+                )
+            return self.sample_each(ends, wanted, seed, progress).values
+
+        def check(n: int) -> Calibration:
+            when = usual_steps(problem.steps) if wanted is None else wanted
+            where = problem.steps, problem.duration, problem.domain.neighbours(grid)
+            return calibrate(partial(free, n), bridged, when, *where)
+
+        return until_conclusive(check, problem.start.shape) if n is None else check(n)
 
     def drift(self, t: Any, x: Any) -> Array:
         return guiding_drift(self._fine_reverse, t, x)
@@ -192,9 +248,9 @@ class VectorBridges:
 
     def _forward(self, end: End, attempt: int, progress: bool) -> Guide | None:
         for guide in (self.forward, self._latest_guide):
-            if guide and guide.end and np.array_equal(guide.end, end):
-                if guide.steps >= self.learned.reverse.steps << attempt:
-                    return guide
+            is_own = guide and guide.end and np.array_equal(guide.end, end)
+            if guide and is_own and guide.steps >= self.learned.reverse.steps << attempt:
+                return guide
         self._latest_guide = learn_forward(self.learned, end, attempt, progress)
         return self._latest_guide
 
@@ -203,7 +259,9 @@ class VectorBridges:
             "no guide to the target has usable weights, so there is no bridge that can be vouched "
             "for. The target may lie where the process has no density, as on a bound or off a "
             "surface that it keeps to, or the process be too chaotic over this `duration`. Give "
-            "the target some `noise`" + ", or leave `far_targets` on" * (not self.learned.settings.far_targets)
+            "the target some `noise`"
+            + ", or leave `far_targets` on"
+            * (not self.learned.settings.far_targets)
         )
 
     def _end(self, observation: Observation) -> End:
@@ -220,8 +278,10 @@ class VectorBridges:
     def _inner(self, wanted: np.ndarray, steps: int) -> np.ndarray:
         return wanted * (steps // self._problem.steps)
 
-    def _in_units(self, states: np.ndarray, wanted: np.ndarray, seen: Observation | None) -> np.ndarray:
-        """In place, and with the two ends as they were given, in the digits that float32 dropped."""
+    def _in_units(
+        self, states: np.ndarray, wanted: np.ndarray, seen: Observation | None
+    ) -> np.ndarray:
+        """In place. The two ends are as they were given, with the digits that float32 dropped."""
         problem, box = self._problem, self.learned.box
         states += self.learned.splitting.offset
         values = states.reshape(*states.shape[:2], *problem.start.shape)
@@ -257,7 +317,8 @@ def _method(guide: Guide) -> str:
 
 def _in_blocks(groups: Iterable[Draws], size: int, n: int) -> Iterator[Draws]:
     """The same draws, in blocks of `size`."""
-    filled, done, parts = 0, 0, []
+    parts: list[Draws] = []
+    filled = done = 0
     for group in groups:
         left = group.states
         while len(left):

@@ -1,8 +1,8 @@
 """A step of a small state that can be taken in either direction of time.
 
-In Stratonovich's form, `dX = f° dt + g ∘ dW` with `f° = f - ½ Σⱼ (gⱼ·∇) gⱼ`. A step follows `f°` for
-half its length, then the field `g w √dt` for a normal `w`, then `f°` again (Strang's splitting, as
-in Ninomiya and Victoir). Its error is of second order if the noises commute. Run backwards it is
+In Stratonovich's form, `dX = f° dt + g ∘ dW` with `f° = f - ½ Σⱼ (gⱼ·∇) gⱼ`. A step follows `f°`
+for half its length, then the field `g w √dt` for a normal `w`, then `f°` again (Strang's splitting,
+as in Ninomiya and Victoir). Its error is of second order if the noises commute. Run backwards it is
 its own inverse, so the density of a path needs only the divergences, and no inverse of `g`.
 
 States are `(values, paths)`, measured from `offset`, and time is a share of the duration.
@@ -78,9 +78,14 @@ class Splitting(eqx.Module):
 
     @classmethod
     def of(cls, problem: Problem, box: Bounds | None) -> Self:
-        process, start, grid, duration = problem.process, problem.start, problem.grid, problem.duration
+        process, start, grid, duration = (
+            problem.process,
+            problem.start,
+            problem.grid,
+            problem.duration,
+        )
         first, none = start.ravel(), np.zeros((2, start.size), bool)
-        dw = np.zeros(process.dw_shape(grid, start.shape[-1]))
+        dw: Any = np.zeros(process.dw_shape(grid, start.shape[-1]))
         noise = jax.make_jaxpr(lambda x: process.noise(jnp.zeros(()), x, grid, dw, jnp.zeros(0)))
         is_additive = not dce_jaxpr(noise(start).jaxpr, [True])[1][0]
         free = cls(process, grid, duration, first, None, none, none, start.shape, is_additive)  # type: ignore[arg-type]
@@ -129,13 +134,19 @@ class Splitting(eqx.Module):
                 return _each(lambda t, z: self._noise(t, z, w), t, z)
 
             size = column(z)
-            return jnp.where(size == 0, 0, jnp.nan_to_num(jax.jvp(column, (z,), (size,))[1]) + 0 * size)
+            return jnp.where(
+                size == 0, 0, jnp.nan_to_num(jax.jvp(column, (z,), (size,))[1]) + 0 * size
+            )
 
         return total(jax.vmap(along)(jnp.eye(self.noises, dtype=z.dtype)))
 
+    def velocity(self, t: Array, z: States) -> States:
+        """`f°`."""
+        return self.drift(t, z) - self.ito_term(t, z) / 2
+
     def half_drift(self, t: Array, dt: Array, z: States) -> States:
         """Along `f°` from `t` for `dt / 2`. The result may be outside the walls."""
-        return _flow(lambda z: dt / 2 * self._velocity(t + dt / 4, self.confined(z)), z)
+        return _flow(lambda z: dt / 2 * self.velocity(t + dt / 4, self.confined(z)), z)
 
     def kicked(self, t: Array, z: States, dw: Noises) -> Kick:
         """Along `g dw` for a unit time."""
@@ -191,21 +202,24 @@ class Splitting(eqx.Module):
         count = jnp.where((low <= moved) & (moved <= high), 1.0 + folded[0] + folded[1], 0)
         return jnp.log(count.prod(axis=0)).astype(z.dtype)
 
-    def log_volume(self, t: Array, dt: Array, z: States, kicked: States) -> Float[Array, " paths"]:
+    def log_volume(
+        self, t: Array, dt: Array, z: States, kicked: States, travel: States, is_odd: Array
+    ) -> Float[Array, " paths"]:
         """The log determinant of the drift on both sides of a kick from `z`, at the time `t`.
 
         The divergence is a difference, which counts a jump of the drift where a derivative would
-        miss it. Over `√(3 a dt) / 2` it matches the derivative's mean at `z` and `kicked`.
+        miss it. It spans the drift's `travel` in half a step, and `√(3 a dt) / 2`, over which it
+        matches the derivative's mean at `z` and `kicked`. The other values take those in turn.
         """
         middle, power = (z + kicked) / 2, jnp.sum(self.noise(t, z) ** 2, axis=1)
-        width = jnp.sqrt(3 * power * jnp.abs(dt) + (dt * self.drift(t, middle)) ** 2) / 2
+        width = jnp.sqrt(3 * power * jnp.abs(dt) / 4 + travel**2)
         if self.walls is not None:
             low, high = self._walls(z)
             width = jnp.minimum(width, jnp.minimum(middle - low, high - middle) / 2)
 
         def move(own: Array, moved: States) -> States:
-            sides = self.confined(jnp.where(own, moved, z)), self.confined(jnp.where(own, moved, kicked))
-            return dt / 2 * (self._velocity(t, sides[0]) + self._velocity(t, sides[1]))
+            others = jnp.where(is_odd, z, kicked)
+            return dt * self.velocity(t, self.confined(jnp.where(own, moved, others)))
 
         return _slopes(move, middle, width + self._rounding(middle)).sum(axis=0)
 
@@ -215,7 +229,9 @@ class Splitting(eqx.Module):
         low, high = self._walls(z)
         is_low = z - low <= high - z
         wall = jnp.where(is_low, low, high)
-        is_root, absorbs = (jnp.where(is_low, *x[..., None]) for x in (self.still, self.absorbing))
+        is_root, absorbs = (
+            jnp.where(is_low, x[0, :, None], x[1, :, None]) for x in (self.still, self.absorbing)
+        )
         wall = jnp.where(is_root, wall, 0)
         side = jnp.where(is_low, 1, -1).astype(z.dtype)
         return _Chart(is_root, absorbs & (z == wall), wall, side, self._rounding(wall) ** 0.5)
@@ -224,16 +240,15 @@ class Splitting(eqx.Module):
         """A change of the state that float32 does not lose."""
         return 16 * jnp.finfo(z.dtype).eps * (jnp.abs(z) + jnp.abs(self.offset[:, None])) + 1e-30
 
-    def _velocity(self, t: Array, z: States) -> States:
-        return self.drift(t, z) - self.ito_term(t, z) / 2
-
     def _walls(self, z: States) -> tuple[States, States]:
         assert self.walls is not None
         low, high = self.walls.like(z.T)
         return low.T, high.T
 
     def _drift(self, t: Array, z: Array) -> Array:
-        drift = self.process.drift(t * self.duration, (self.offset + z).reshape(self.shape), self.grid)
+        drift = self.process.drift(
+            t * self.duration, (self.offset + z).reshape(self.shape), self.grid
+        )
         return (self.duration * drift).ravel().astype(z.dtype)
 
     def _noise(self, t: Array, z: Array, dw: Array) -> Array:

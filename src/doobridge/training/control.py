@@ -15,7 +15,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from doobridge.bridge.training import learning_rates
 from doobridge.devices import compiled, compiled_along_paths
 from doobridge.guides.control import Control, Inputs, apply, correction
 from doobridge.guides.proposals import Proposals
@@ -24,7 +23,9 @@ from doobridge.processes.splitting import Noises
 from doobridge.progress import track
 
 _BATCH, _ROUND = 512, 50
-_OPTIMISER = optax.chain(optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
+_OPTIMISER = optax.chain(
+    optax.zero_nans(), optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99)
+)
 
 
 class _Examples(NamedTuple):
@@ -51,7 +52,10 @@ def fit_backwards(
 
     def examples() -> _Examples:
         shape = _ROUND, _BATCH // 2
-        rows, paths = random.integers(1, len(knots) - 1, shape), random.integers(states.shape[2], size=shape)
+        rows, paths = (
+            random.integers(1, len(knots) - 1, shape),
+            random.integers(states.shape[2], size=shape),
+        )
         w = random.standard_normal((_ROUND, control.splitting.noises, _BATCH // 2), np.float32)
         z = states[rows, :, paths].mT
         z = z + blur @ random.standard_normal(z.shape, np.float32)
@@ -73,7 +77,8 @@ def fit_forwards(
     """From guided `paths` with `weights` of mean one.
 
     A step's own surprise has mean zero under the guide, so it is a control variate: the label moves
-    from the guide's mean by `weight - baseline` times it. With the ESS as the `baseline`, the label has no noise once the guide is right.
+    from the guide's mean by `weight - baseline` times it. With the ESS as the `baseline`, the
+    label has no noise once the guide is right.
     """
     often = np.where(weights > 0, np.maximum(weights, baseline), 0)
     share = np.stack([weights - baseline, weights]) / np.maximum(often, baseline)
@@ -90,19 +95,25 @@ def fit_forwards(
 
 
 def _fitted(
-    control: Control, examples: Callable[[], _Examples], iterations: int, rate: float, progress: bool
+    control: Control,
+    examples: Callable[[], _Examples],
+    iterations: int,
+    rate: float,
+    progress: bool,
 ) -> Control:
     if not iterations:
         return control
     learner = control.operator, _initial_state(control.operator)
-    rates = np.pad(learning_rates(rate, iterations), (0, -iterations % _ROUND))
-    rounds = rates.reshape(-1, _ROUND)
+    shares = (np.arange(iterations + -iterations % _ROUND) + 0.5) / iterations
+    rounds = np.interp(shares, [0, 0.03, 1], [0, rate, 0]).reshape(-1, _ROUND).astype(np.float32)
     for some in track(rounds, "training", len(rounds), progress):
         learner = jax.block_until_ready(_round(learner, control.plan, examples(), some))
     return replace(control, operator=learner[0])
 
 
-def _examples(control: Control, i: Array, z: Array, label: Array, w: Array, weight: Array) -> _Examples:
+def _examples(
+    control: Control, i: Array, z: Array, label: Array, w: Array, weight: Array
+) -> _Examples:
     middle = control.splitting.confined(control.splitting.half_drift(*control.time(i), z))
     law, inputs = control.look(i, z, middle)
     label, white = control.white_of(law, label), control.white_of(law, w)
@@ -133,10 +144,14 @@ def _weighted(control: Control, *batches: Array) -> _Examples:
 def _loss(operator: Operator, plan: Plan, batch: _Examples) -> Array:
     shift, precision = correction(operator, plan, batch.inputs)
     fixed = jax.lax.stop_gradient
-    errors = apply(fixed(precision), batch.label - shift), apply(precision, batch.white - fixed(shift))
+    errors = (
+        apply(fixed(precision), batch.label - shift),
+        apply(precision, batch.white - fixed(shift)),
+    )
     volume = jnp.log(jnp.diagonal(precision)).sum(axis=1)
     mean, spread = (jnp.sum(error**2, axis=0) / 2 for error in errors)
     return jnp.mean(batch.weights[0] * mean + batch.weights[1] * (spread - volume))
+
 
 _initial_state = compiled(_OPTIMISER.init)
 
