@@ -18,8 +18,8 @@ from doobridge.guides.filter import Message
 from doobridge.numerics import ratio
 from doobridge.processes.splitting import Splitting
 
-# The paths from which it is measured.
-_PATHS = 4096
+# The paths from which it is measured, and the times that are measured together.
+_PATHS, _KNOTS = 4096, 16
 # An exact value is met within this share of the last step's noise.
 _VANISHING = 0.03
 
@@ -64,9 +64,11 @@ class Auxiliary:
         """
         chosen = np.resize(np.flatnonzero(weights > 0), _PATHS)
         weights = weights[chosen] / weights[chosen].sum()
-        found = _moments(splitting, times, states[..., chosen], weights)
+        # In blocks of one size, which is compiled once.
+        blocks = np.resize(np.arange(len(times)), (-(-len(times) // _KNOTS), _KNOTS))
+        found = [_moments(splitting, times[k], states[k][..., chosen], weights) for k in blocks]
         mean, drift, slope, power, covariance, cross, scatter, rate = (
-            np.asarray(part, float) for part in found
+            np.concatenate(parts, dtype=float)[: len(times)] for parts in zip(*found, strict=True)
         )
         if regressed:
             spread = np.sqrt(covariance.diagonal(0, 1, 2))
