@@ -94,6 +94,9 @@ def test_estimate_reports_parameters(run, tmp_path):
     result = json.loads((tmp_path / "found/estimate.json").read_text())
     assert result["length"] == pytest.approx(0.1, rel=0.1)
     assert Image.open("found/estimate.png").width > 1000
+    command = "estimate start.npy many.npy --process brownian --length 0.3 --fixed noise"
+    assert run(f"{command} --noise 0.2 --out held")[0] == 0
+    assert json.loads((tmp_path / "held/estimate.json").read_text())["noise"] == 0.2
 
 
 def test_demo_writes_an_animation(run):
