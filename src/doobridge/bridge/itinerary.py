@@ -42,8 +42,7 @@ class Itinerary:
         self, wanted: np.ndarray, seed: int, memory: float, progress: bool
     ) -> Iterator[Paths]:
         """In blocks that can be sampled within `memory` bytes."""
-        fitting = memory / (_BLOCKS_IN_MEMORY * len(wanted) * self.targets[0].nbytes)
-        size = 2 ** int(math.log2(np.clip(fitting, 1, 2**40)))
+        size = block_size(memory, len(wanted) * self.targets[0].nbytes)
         offsets, redrawn = range(0, len(self.routes), size), 0
         for offset in track(offsets, "sampling", len(offsets), progress and len(offsets) > 1):
             rows = slice(offset, offset + size)
@@ -82,6 +81,11 @@ class Itinerary:
         return paths, sum(redrawn.values())
 
 
+def block_size(memory: float, path: int) -> int:
+    """How many paths of `path` bytes can be sampled together within `memory` bytes."""
+    return 2 ** int(math.log2(np.clip(memory / (_BLOCKS_IN_MEMORY * path), 1, 2**40)))
+
+
 def joined(blocks: Iterable[Paths], n: int) -> Paths:
     """Consecutive blocks of `n` paths in all, as one."""
     rest = iter(blocks)
@@ -96,6 +100,7 @@ def joined(blocks: Iterable[Paths], n: int) -> Paths:
         values[done : (done := done + len(block.values))] = block.values
         untangled += block.untangled
         crossings.append(block.crossing)
-        told = merged([told, block.diagnostics])
+        # Of equals the later is kept, as its figures include the blocks before it.
+        told = merged([block.diagnostics, told])
     crossing = None if first.crossing is None else np.concatenate(crossings)
     return Paths(first.times, values, untangled, crossing=crossing, diagnostics=told)

@@ -9,16 +9,18 @@ from scipy import special
 
 from doobridge.bridge import Bridge
 from doobridge.errors import InputError
+from doobridge.inference.guiding import Conditioning, fit_guide
 from doobridge.inference.metropolis import effective_share
-from doobridge.inference.observation import Linearised, Observation
-from doobridge.inference.posterior import log_evidence_weights, nonlinearity
+from doobridge.inference.observation import Observation
+from doobridge.inference.routes import with_other_routes
 from doobridge.inference.weights import LEAST_EFFECTIVE, weighted_states
-from doobridge.processes.randomness import Stream, random_key
+from doobridge.processes.randomness import Stream, generator, random_key
 
 _STEP_ERROR = 0.03
 # The noise that is assumed where there is no density and none is given, in deviations of the end.
-# It is the first of these at which the linearised posterior is a usable proposal.
-_ASSUMED_NOISES, _USABLE = (0.25, 0.5, 1, 2, 4), 1.5
+# It is the first of these at which guided paths have a usable ESS.
+_ASSUMED_NOISES, _USABLE = np.array([0.25, 0.5, 1, 2, 4]), 0.1
+_PATHS, _EFFECTIVE, _MOST_PATHS = 256, 100, 4096
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,43 @@ def transition_density(bridge: Bridge, target: np.ndarray, n: int, seed: int) ->
     return Likelihood(*value, kind="transition density", noise=0.0)
 
 
-def observation_density(bridge: Bridge, observation: Observation, n: int, seed: int) -> Likelihood:
-    if not observation.noise:
-        spread = np.sqrt(np.mean(bridge.law.spread[-1] ** 2))
-        for share in _ASSUMED_NOISES:
-            observation = replace(observation, noise=float(share * spread))
-            if nonlinearity(Linearised(bridge, observation)) < _USABLE:
+def observation_density(
+    bridge: Bridge, observation: Observation, n: int | None, seed: int
+) -> Likelihood:
+    """The mean weight of `n` guided paths, or of as many as make `_EFFECTIVE` effective ones."""
+    random, spread = generator(seed, Stream.POSTERIOR), np.sqrt(np.mean(bridge.law.spread[-1] ** 2))
+    for noise in [observation.noise] if observation.noise else spread * _ASSUMED_NOISES:
+        observation = replace(observation, noise=float(noise))
+        proposal = fit_guide(Conditioning.of(bridge, observation, False, n or _PATHS), random)
+        if proposal.ess >= _USABLE:
+            break
+    proposal = with_other_routes(proposal, seed, random)[0]
+
+    advice = f"Raise `n`, raise `noise` from {observation.noise:.3g}, or observe fewer points"
+    if proposal.spectrum.contradicts(1.0):
+        level = observation.noise * proposal.spectrum.level(1.0, observation.seen)
+        advice = (
+            f"The target is rougher than the process and a `noise` of {observation.noise:.3g} "
+            f"explain: a noise of {level:.2g} would fit"
+        )
+
+    def log_weights(refinement: int) -> np.ndarray:
+        nonlocal proposal
+        if refinement > 1:
+            finer, ensemble = proposal.halved_ensemble(random)
+            had_others = bool(proposal.others)
+            proposal = fit_guide(finer, random, ensemble, proposal, rounds=1)
+            proposal = with_other_routes(proposal, seed, random)[0] if had_others else proposal
+        logs = np.zeros(0)
+        for particles in proposal.runs(proposal.corrections[0], seed, refinement):
+            logs = np.append(logs, particles.log_weights_of_families())
+            is_enough = effective_share(logs) * len(logs) >= _EFFECTIVE
+            if len(logs) >= (n or (_PATHS if is_enough else _MOST_PATHS)):
                 break
-    value = extrapolated(
-        lambda refinement: log_evidence_weights(bridge, observation, n, seed, refinement),
-        (1, 2),
-        f"Raise `n`, raise `noise` from {observation.noise:.3g}, or observe fewer points",
-    )
+        return logs[:n]
+
+    refinements = (1,) if bridge.process.is_linear else (1, 2, 4, 8)
+    value = extrapolated(log_weights, refinements, advice)
     return Likelihood(*value, kind="observation noise", noise=observation.noise)
 
 
@@ -79,7 +106,9 @@ def extrapolated(
             )
         return special.logsumexp(logs) - np.log(len(logs)), max(1 / ess - 1, 0) / len(logs), ess
 
-    coarse, coarse_variance, _ = level(refinements[0])
+    coarse, coarse_variance, ess = level(refinements[0])
+    if len(refinements) == 1:
+        return float(coarse), float(np.sqrt(coarse_variance)), ess, 0.0
     gain = 1 / (refinements[1] / refinements[0] - 1)
     for refinement in refinements[1:]:
         fine, fine_variance, ess = level(refinement)

@@ -1,6 +1,6 @@
 """The bridges of a field or a flow from one start, whose evidence is a calibration."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
@@ -11,9 +11,9 @@ from doobridge.errors import InputError
 from doobridge.inference.calibration import Calibration
 from doobridge.inference.likelihood import Likelihood, observation_density, transition_density
 from doobridge.inference.observation import Observation
-from doobridge.inference.posterior import posterior_ends
 from doobridge.inference.weights import MOST_VALUES, WeightedPaths, has_density, weighted_states
 from doobridge.model.checking import Sampler, checked
+from doobridge.model.observed import observed_paths
 from doobridge.model.routing import Router
 from doobridge.processes import Paths
 from doobridge.processes.randomness import Stream, random_key
@@ -28,8 +28,9 @@ class FieldBridges:
     def sample(
         self, observation: Observation, n: int, wanted: np.ndarray, seed: int, progress: bool
     ) -> Paths:
-        itineraries = self._itineraries(observation, n, seed, progress)
-        return joined((each.sample(wanted, seed, progress) for each in itineraries), n)
+        if observation.is_exact:
+            return self._itinerary(observation.values, n).sample(wanted, seed, progress)
+        return joined(observed_paths(self.router, observation, n, wanted, seed, progress), n)
 
     def stream(
         self,
@@ -40,10 +41,9 @@ class FieldBridges:
         progress: bool,
         memory: float,
     ) -> Iterator[Paths]:
-        itineraries = self._itineraries(observation, n, seed, progress)
-        return (
-            paths for each in itineraries for paths in each.stream(wanted, seed, memory, progress)
-        )
+        if observation.is_exact:
+            return self._itinerary(observation.values, n).stream(wanted, seed, memory, progress)
+        return observed_paths(self.router, observation, n, wanted, seed, progress, memory)
 
     def sample_each(
         self, targets: Float[np.ndarray, "n *grid d"], wanted: np.ndarray, seed: int, progress: bool
@@ -70,7 +70,7 @@ class FieldBridges:
         if observation.is_exact and has_density(router.fitted[0], observation.values):
             (bridge,) = router.bridges_to(observation.values[None])
             return transition_density(bridge, observation.values, n or 2000, seed)
-        return observation_density(router.fitted[0], observation, n or 256, seed)
+        return observation_density(router.fitted[0], observation, n, seed)
 
     def check(
         self,
@@ -83,10 +83,5 @@ class FieldBridges:
     ) -> Calibration:
         return checked(self.router.fitted[0], grid, n, wanted, seed, sampler, progress)
 
-    def _itineraries(
-        self, observation: Observation, n: int, seed: int, progress: bool
-    ) -> Iterable[Itinerary]:
-        router, target = self.router, observation.values[None]
-        if observation.is_exact:
-            return [Itinerary(router.bridges_to(target), target, np.broadcast_to(0, n))]
-        return router.itineraries(posterior_ends(router.fitted[0], observation, n, seed, progress))
+    def _itinerary(self, target: np.ndarray, n: int) -> Itinerary:
+        return Itinerary(self.router.bridges_to(target[None]), target[None], np.broadcast_to(0, n))

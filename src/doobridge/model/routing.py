@@ -1,10 +1,7 @@
 """Which learned bridge serves a target; a new one is trained where none does."""
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 
-from doobridge.bridge.itinerary import Itinerary
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.population import most_central
 from doobridge.bridge.support import check_support
@@ -43,14 +40,6 @@ class Router:
         for number in np.unique(index):
             refuse_if_wrong(bridges[number], "An earlier release made this model: fit it again")
         return [bridges[number] for number in index]
-
-    def itineraries(self, groups: Iterable[np.ndarray]) -> Iterator[Itinerary]:
-        """One path to each target of consecutive groups."""
-        trained: list[Bridge] = []
-        first = 0
-        for targets in groups:
-            yield Itinerary.to_each(self.bridges_to(targets, trained), targets, first)
-            first += len(targets)
 
     def _learn(self, target: np.ndarray) -> Bridge:
         if self._latest is None or not _is_for(self._latest, target):

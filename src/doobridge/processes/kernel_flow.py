@@ -38,8 +38,8 @@ class KernelFlow(Process):
         scaled = region / length
         candidates = spaced(len(region), max(_CANDIDATES, len(region) // 4))
         while True:
-            chosen, mixing = _pivoted_cholesky(scaled[candidates], lost)
-            chosen = candidates[chosen]
+            pivots, mixing = _pivoted_cholesky(scaled[candidates], lost)
+            chosen = candidates[pivots]
             blocks = np.array_split(scaled, -(-len(scaled) // _CANDIDATES))
             bases = (gaussian_kernel(block, scaled[chosen], 1.0) @ mixing for block in blocks)
             missing = 1 - np.concatenate([np.sum(basis**2, axis=1) for basis in bases])
