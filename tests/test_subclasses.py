@@ -87,9 +87,12 @@ def test_bridges_follow_the_drift_of_a_subclass(tmp_path):
             < 0.06
         )
 
-    db.fit(Pulled(2.0, 0.5), [[3.0]], **POINTS).save(path := tmp_path / "pulled.bridge")
+    # Both laws are linear, so neither needs training.
+    db.fit(Pulled(2.0, 0.5), [[3.0]], iterations=0, **POINTS).save(
+        path := tmp_path / "pulled.bridge"
+    )
     assert fits(db.load(path, Pulled(2.0, 0.5)))
-    assert not fits(db.fit(Overclaiming(2.0, 0.5), [[3.0]], **POINTS))
+    assert not fits(db.fit(Overclaiming(2.0, 0.5), [[3.0]], iterations=0, **POINTS))
     with pytest.raises(db.InputError, match="another drift"):
         db.load(path, Pulled(1.0, 0.5))
 
