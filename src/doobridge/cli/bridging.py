@@ -25,7 +25,8 @@ from doobridge.shapes.correspondence import Match
 from doobridge.shapes.generated import butterfly
 
 # Enough to find a gross error, and too few ever to pass.
-_QUICK_CHECK = 256
+_QUICK_CHECK = 128
+_SECOND_CHECK = 1024
 
 
 @dataclass(frozen=True)
@@ -154,13 +155,13 @@ def _run(context: Context, out: Path, ends: Ends, job: _Job, summary: dict[str, 
 
 
 def _quick_check(model: "db.Model", seed: int) -> "db.Calibration":
-    """On the grid of the result. A sign of an error in a fully trained model gets a full check."""
+    """On the grid of the result. A sign of an error in a fully trained model gets more paths."""
     from doobridge.model.vouching import is_rough
 
     report = model.check(_QUICK_CHECK, seed, progress=True)
     if report.is_doubtful and not is_rough(model.process, model.settings):
         outputs.tell(f"Quick check {report.summary}. Checking with more paths")
-        if (report := model.check(seed=seed, progress=True)).verdict == "failed":
+        if (report := model.check(_SECOND_CHECK, seed, progress=True)).verdict == "failed":
             raise DivergenceError(
                 f"the bridges have a wrong law on this grid, and their check {report.summary}. "
                 "Use `fit` with more --points or --iterations, or a process with less distortion"

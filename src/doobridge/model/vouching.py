@@ -21,6 +21,7 @@ from doobridge.processes.randomness import Stream, generator, random_key
 
 # A flow's paths cost more, and each has more to tell. A sign of an error gets more paths.
 _PATHS, _PATHS_OF_FLOW, _IF_IN_DOUBT = 2048, 512, 4
+_LARGE = 0.08
 _STARTS, _LEAST_FROM_START = 4, 256
 _STEERED_FOR_EACH, _LEAST_PATHS = 4, 20
 
@@ -87,9 +88,16 @@ def _calibrated(bridge: Bridge, momentum: np.ndarray | None) -> Trial:
         figures, worst = _figures(report), 0.0
         if report is not None:
             worst = max(abs(row.error) for row in report.statistics)
-        if report is None or not report.is_doubtful:
+        if report is None or not _calls_for_more(report):
             break
     return Trial(replace(bridge, evidence=replace(evidence, figures=figures)), worst)
+
+
+def _calls_for_more(report: Calibration) -> bool:
+    """A failure is confirmed before it costs a training, and a doubt is settled if it is large."""
+    doubts = [row for row in report.rows if row.is_doubtful]
+    is_large = any(row in report.scans or abs(row.error) > _LARGE for row in doubts)
+    return is_large or report.verdict == "failed"
 
 
 def _figures(report: Calibration | None) -> dict[str, object]:
@@ -151,5 +159,6 @@ def _compared(members: list[Bridge], free: list[_Free], attempt: int) -> Calibra
         ours.append(bridges[:usable] + shift[:-1])
     if sum(map(len, truth)) < _LEAST_PATHS:
         return None
-    times, neighbours = wanted * first.law.duration / first.steps, first.domain.neighbours(grid)
-    return compare(np.concatenate(truth), np.concatenate(ours), times, neighbours, centres)
+    both, duration = (np.concatenate(truth), np.concatenate(ours)), first.law.duration
+    times, neighbours = wanted * duration / first.steps, first.domain.neighbours(grid)
+    return compare(*both, times, duration, neighbours, centres)

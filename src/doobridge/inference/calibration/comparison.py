@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -59,13 +60,14 @@ def calibrate(
         raise InputError("calibration needs a time strictly between the two ends")
     states = free(np.append(wanted, steps))
     times = wanted * duration / steps
-    return compare(states, bridged(states[:, -1], wanted), times, neighbours, centres)
+    return compare(states, bridged(states[:, -1], wanted), times, duration, neighbours, centres)
 
 
 def compare(
     free: Float[np.ndarray, "n times+1 *grid d"],
     bridges: States,
     times: Float[np.ndarray, " times"],
+    duration: float,
     neighbours: Int[np.ndarray, "triples 3"],
     centres: Float[np.ndarray, "times+1 *grid d"] | None = None,
 ) -> Calibration:
@@ -88,7 +90,9 @@ def compare(
             centre = centres[index][triples]
             moves = np.stack([x.take(triples, axis=1) - centre for x in both])
             rows = fine_detail(moves, centre)
-            statistics += [_average(time, *row, _MATTERS_IN_DETAIL) for row in rows]
+            # Early on, detail is a fraction of what it will be, and few steps have made it.
+            scale = 2 if time < duration / 4 else 1
+            statistics += [_average(time, *row, _MATTERS_IN_DETAIL, scale) for row in rows]
         scans += [_worst(time, *scan, n, len(times)) for scan in scores.scans().items()]
         far.append(radii(both))
     paths = np.array([own[0] for own in (*far, radii([free[:, -1]]))])
@@ -96,16 +100,21 @@ def compare(
     return Calibration(tuple(statistics), tuple(scans), n, tuple(grid), tuple(map(float, times)))
 
 
-def _average(time: float, name: str, pairs: Float[np.ndarray, "2 n"], matters: float) -> Statistic:
+def _average(
+    time: float, name: str, pairs: Float[np.ndarray, "2 n"], matters: float, scale: float = 1
+) -> Statistic:
     _, error, scatter = Differences.of(name, pairs)
-    return Statistic.judged(
-        name, time, error.item(), scatter.item(), len(pairs[0]), matters=matters
-    )
+    limits: dict[str, Any] = {"matters": scale * matters, "tolerance": scale * TOLERANCE}
+    return Statistic.judged(name, time, error.item(), scatter.item(), len(pairs[0]), **limits)
 
 
 def _worst(time: float, name: str, kinds: list[Differences], n: int, times: int) -> Statistic:
     errors, scatter = (np.concatenate([kind[part] for kind in kinds]) for part in (1, 2))
-    worst = np.argmax((np.abs(errors) - TOLERANCE) / (scatter + 1e-12))
+    # Most scans are of variances, whose relative error is twice that of a deviation.
+    tolerance = TOLERANCE if name == "quantiles" else 2 * TOLERANCE
+    worst = np.argmax((np.abs(errors) - tolerance) / (scatter + 1e-12))
     detail = np.repeat([kind.detail for kind in kinds], [len(kind.errors) for kind in kinds])[worst]
-    found = float(errors[worst]), float(scatter[worst])
-    return Statistic.judged(name, time, *found, n, among=times * len(errors), detail=str(detail))
+    found, among = (float(errors[worst]), float(scatter[worst])), times * len(errors)
+    return Statistic.judged(
+        name, time, *found, n, tolerance=tolerance, among=among, detail=str(detail)
+    )

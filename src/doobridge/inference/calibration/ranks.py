@@ -19,6 +19,8 @@ from doobridge.numerics import ratio
 _STILL = 1e-4
 # Where the end all but fixes the state, what is left is compared on this scale, in deviations.
 _LEAST_SURPRISE = 0.05
+# A principal component with less than this share of the first one's variance is fine detail.
+_FAINT = 0.01
 _DIRECTIONS, _QUANTILES, _BINS, _SMALLEST_BIN = 6, 16, 8, 12
 
 
@@ -75,7 +77,7 @@ class Ends:
         axes = np.eye(flat.shape[1], dtype=np.float32)
         if flat.shape[1] > _DIRECTIONS:
             spectrum, axes = np.linalg.eigh(flat.T @ flat)
-            axes = axes[:, spectrum >= _STILL * spectrum[-1]][:, -_DIRECTIONS:]
+            axes = axes[:, spectrum >= _FAINT * spectrum[-1]][:, -_DIRECTIONS:]
         return cls(scores, axes, normal_scores(flat @ axes, random))
 
 

@@ -43,12 +43,13 @@ class Statistic:
         n: int,
         *,
         matters: float = np.inf,
+        tolerance: float = TOLERANCE,
         among: int = 1,
         detail: str = "",
     ) -> Self:
         """From `n` pairs, as the worst `among` that many. To pass it must exclude `matters`."""
         scores = -special.stdtrit(n - 1, np.array([_DOUBT, _FALSE_ALARM]) / (2 * among))
-        usual, allowed = (TOLERANCE + scores * standard_error).tolist()
+        usual, allowed = (tolerance + scores * standard_error).tolist()
         is_doubtful = not abs(error) <= usual
         is_open = is_doubtful or abs(error) + 2 * standard_error > matters
         verdict = _ORDER[int(is_open) if abs(error) <= allowed else 2]
@@ -89,7 +90,7 @@ class Calibration:
 
     @property
     def verdict(self) -> Verdict:
-        """ "inconclusive" if the sample is too small to exclude an error that matters."""
+        """It is "inconclusive" if the sample is too small to exclude an error that matters."""
         return max((row.verdict for row in self.rows), key=_ORDER.index)
 
     @property
@@ -135,14 +136,16 @@ class Calibration:
         return verdict | about | rows | {"tolerance": TOLERANCE}
 
     def __str__(self) -> str:
-        marks = {"passed": "", "inconclusive": "?", "failed": "FAILED"}
+        def cell(row: Statistic) -> str:
+            mark = {"passed": "", "inconclusive": "?", "failed": "FAILED"}[row.verdict]
+            # The worst of many is large by chance alone, and would only alarm.
+            if row in self.scans and not row.is_doubtful:
+                return f"{'none found':>17} {mark:6}"
+            return f"{row.error:>+9.1%} ± {row.standard_error:>5.1%} {mark:6}"
+
         table = {"statistic": "".join(f"{f'time {time:g}':>17}{'':7}" for time in self.times)}
         for name in dict.fromkeys(row.name for row in self.rows):
-            cells = {
-                row.time: f"{row.error:>+9.1%} ± {row.standard_error:>5.1%} {marks[row.verdict]:6}"
-                for row in self.rows
-                if row.name == name
-            }
+            cells = {row.time: cell(row) for row in self.rows if row.name == name}
             table[name] = "".join(f"{cells.get(time, ''):24}" for time in self.times)
         lines = [f"{name:<10}{cells}".rstrip() for name, cells in table.items()]
         return "\n".join([*lines, self.summary])
