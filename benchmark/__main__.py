@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 
 from benchmark.butterflies import butterflies
+from benchmark.checks import false_alarms
 from benchmark.drift import brownian, fields, geometric
 from benchmark.far import far
 from benchmark.kunita import kunita
@@ -36,6 +37,7 @@ PARTS = {
         fields,
         brownian,
         kunita,
+        false_alarms,
         butterflies,
         far,
         textbook,
