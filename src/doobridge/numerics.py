@@ -22,6 +22,12 @@ def mean_decay(exponent: Any, xp: ModuleType = np) -> Any:
     return ratio(-xp.expm1(-exponent), exponent, 1.0, xp)
 
 
+def matrix_power(matrices: np.ndarray, exponent: float, ridge: float = 0.0) -> np.ndarray:
+    """Of symmetric matrices, with any negative eigenvalue taken as zero, plus `ridge`."""
+    spectrum, axes = np.linalg.eigh(matrices)
+    return axes * ((np.maximum(spectrum, 0) + ridge) ** exponent)[..., None, :] @ axes.mT
+
+
 def gaussian_kernel(points: np.ndarray, others: np.ndarray, length: float) -> np.ndarray:
     from scipy.spatial.distance import cdist
 

@@ -9,17 +9,19 @@ from jaxtyping import Array, Float
 from doobridge.devices import compiled
 from doobridge.domains import Grid
 from doobridge.processes import Process
+from doobridge.processes.bounds import Bounds
+from doobridge.processes.confinement import clipped, reflected
 
 # Below this exponent the weights' recurrence would cancel, and their series is summed.
 _SMALL, _TERMS = 0.5, 8
 
 
 def noise_free_path(
-    process: Process, start: Array, grid: Grid, dt: float, steps: int
+    process: Process, start: Array, grid: Grid, dt: float, steps: int, bounds: Bounds | None
 ) -> Float[Array, "halves *grid d"]:
     """The distance travelled after each half step. Without a drift there is one row, of zeros."""
     still = jnp.zeros((2 * steps + 1 if process.has_drift else 1, *start.shape), jnp.float32)
-    return runge_kutta(process, start, grid, dt / 2, still) if process.has_drift else still
+    return runge_kutta(process, start, grid, dt / 2, still, bounds) if process.has_drift else still
 
 
 def row(table: Array, index: Array) -> Array:
@@ -28,7 +30,9 @@ def row(table: Array, index: Array) -> Array:
 
 
 @compiled
-def runge_kutta(process: Process, start: Array, grid: Grid, h: Array, nudges: Array) -> Array:
+def runge_kutta(
+    process: Process, start: Array, grid: Grid, h: Array, nudges: Array, bounds: Bounds | None
+) -> Array:
     """The travel at multiples of `h`. The gradient in `nudges`, added there, is the adjoint.
 
     It is Cox and Matthews's exponential scheme, which with no damping is the classical one. Fourth
@@ -42,11 +46,13 @@ def runge_kutta(process: Process, start: Array, grid: Grid, h: Array, nudges: Ar
     def step(x: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         i, nudge = inputs
         x = x + modal(nudge)
+        if bounds is not None:
+            x = modal(reflected(bounds, start, modal(x)))
 
         def slope(ahead: float, x: Array) -> Array:
             # The step after the last row is not used, and must not leave the process's duration.
             t = jnp.minimum(i + ahead, len(nudges) - 1) * h
-            return modal(process.drift(t, start + modal(x), grid)) - sink
+            return modal(process.drift(t, clipped(bounds, start + modal(x)), grid)) - sink
 
         first = slope(0, x)
         second = slope(0.5, middle := decay * x + half * first)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Int
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
 from doobridge.bridge.settings import Settings
+from doobridge.domains import Shape
 from doobridge.numerics import ratio
 from doobridge.processes.base import State
 
@@ -36,6 +37,7 @@ class Coefficients(eqx.Module):
     reverse_drift_gain: Array
     reverse_noise_gain: Array
     variance: Array
+    extent: Array
 
 
 class Chain(eqx.Module):
@@ -63,6 +65,8 @@ class Chain(eqx.Module):
         response, times = each.response, np.arange(1, law.steps + 1)[:, None] * law.dt
         felt = np.maximum(response[:-1] - contraction * response[1:], 0) / times
         has_moved = np.concatenate([np.zeros_like(law.spread[:1]), law.spread[:-1]]) > 0
+        retained = 0 if law.retained is None or not settings.known_part else law.retained
+        is_bounded = law.extent is not None and settings.known_part
         columns = {
             "rate": law.rate,
             "push": ratio(law.power * law.noise_gain**2, law.spread),
@@ -71,10 +75,11 @@ class Chain(eqx.Module):
             "drift_gain": each.drift_gain,
             "noise_gain": each.noise_gain,
             "contraction": contraction,
-            "reverse_drift_gain": felt if damping else -each.drift_gain,
+            "reverse_drift_gain": felt if damping else (retained - 1) * each.drift_gain,
             "reverse_noise_gain": each.noise_gain
             * (1 if settings.plain_steps else remembered**0.5),
             "variance": ratio(each.variance[1:], each.power),
+            "extent": law.extent if is_bounded else np.full_like(law.rate, np.inf),
         }
         shape = (law.steps, -1, law.rate.shape[1])
         table = {name: column.reshape(shape).astype("f4") for name, column in columns.items()}
@@ -83,6 +88,13 @@ class Chain(eqx.Module):
     @property
     def steps(self) -> int:
         return len(self.table.rate)
+
+    @property
+    def dw_shape(self) -> Shape:
+        return self.motion.process.dw_shape(self.motion.grid, self.motion.shape[-1])
+
+    def draw(self, key: Array, backwards: bool = False) -> tuple[Array, Array]:
+        return self.motion.draw(key)
 
     def moved(self, shift: State | None) -> Self:
         """From a start that lies `shift` away."""
@@ -98,23 +110,43 @@ class Chain(eqx.Module):
 
     def advance(self, i: Array, z: State, pull: State, noise: Any) -> State:
         row, mix = self.at(i), self.motion.damping.mix
-        return mix((row.decay, z), (row.drift_gain, pull + row.rate * z), (row.noise_gain, noise))
+        z = mix((row.decay, z), (row.drift_gain, pull + row.rate * z), (row.noise_gain, noise))
+        return self.motion.confined(i + 1, z)
 
     def forward(self, i: Array, z: State, dw: Array, basis: Array) -> State:
         return self.advance(i, z, self.motion.pull(i, z), self.motion.noise(i, z, dw, basis))
 
+    def weighted(
+        self, i: Array, z: State, dw: Array, basis: Array, momentum: State
+    ) -> tuple[State, Array]:
+        """`forward` for a steered chain, and the step's part in the path's log weight."""
+        motion, pull = self.motion, self.motion.pull(i, z)
+        noise, still = jax.vmap(lambda z: motion.noise(i, z, dw, basis))(jnp.stack([z, 0 * z]))
+        change = motion.log_weight(i, z, pull, noise - still, momentum)
+        return self.advance(i, z, pull, noise), change
+
+    def seen(self, i: Array, z: State) -> State:
+        """The nearest state in the range of training. What is not linear is taken there, so it is
+        bounded, and the linear part brings back a path that strays.
+        """
+        return jnp.clip(z, -(extent := self.at(i).extent), extent)
+
+    def rest(self, i: Array, z: State) -> State:
+        """The drift that the linear law leaves out."""
+        return self.motion.pull(i, seen := self.seen(i, z)) + self.at(i).rate * seen
+
     def backward_mean(self, i: Array, z: State, learned: State | float) -> State:
         """The reverse drift is `-f + G`. `G` already holds the divergence of the covariance."""
         row, mix = self.at(i), self.motion.damping.mix
-        rest = self.motion.pull(i, z) + row.rate * z
-        return mix((row.contraction, z), (row.reverse_drift_gain, rest)) + row.push * learned
+        known = mix((row.contraction, z), (row.reverse_drift_gain, self.rest(i, z)))
+        return known + row.push * learned
 
     def backward(self, i: Array, z: State, learned: State, dw: Array, basis: Array) -> State:
         row = self.at(i)
         noise = self.motion.damping.mix(
             (row.reverse_noise_gain, self.motion.noise(i, z, dw, basis))
         )
-        return row.unpinned * (self.backward_mean(i, z, learned) + noise)
+        return row.unpinned * self.motion.confined(i, self.backward_mean(i, z, learned) + noise)
 
     def label(self, i: Array, before: State, z: State) -> State:
         """The paper's `b` less the known part: the `learned` that would step back exactly."""

@@ -10,18 +10,23 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.bridge.centre import runge_kutta
+from doobridge.bridge.coupled import CoupledLaw
 from doobridge.bridge.gauge import local_power
 from doobridge.bridge.linear import LinearLaw
 from doobridge.devices import compiled_loop
 from doobridge.domains import Grid
-from doobridge.errors import InputError
+from doobridge.errors import DivergenceError, InputError
 from doobridge.numerics import ratio
 from doobridge.processes import Process
+from doobridge.processes.bounds import Bounds
+from doobridge.processes.exponential import Exponential
 from doobridge.processes.steered import Steered
 
 # How far the path may end from the target, in local standard deviations. The bridge does the rest.
 _SLACK = 0.1
-_ITERATIONS = 250
+_ITERATIONS, _ROUNDS = 250, 8
+# A search has settled if the last fifth of a round leaves this share of the cost.
+_SETTLED = 0.95
 
 
 class Control(NamedTuple):
@@ -45,11 +50,17 @@ def steer(
     # The time over which the noise adds up. A component with no noise has its own spread.
     memory = ratio(law.spread[-1] ** 2, law.power.max(axis=0))
     variance = np.where(law.power.any(axis=0), local * memory, law.spread[-1] ** 2)
+    stepper = None
+    if isinstance(law, CoupledLaw):
+        # The stiff modes forget their noise at once, so the local noise overstates the spread.
+        variance = np.broadcast_to(law.spread[-1] ** 2, start.shape)
+        stepper = Exponential.of(process, start, grid, law.bounds, law.duration, law.steps)
     precision = ratio(1, _SLACK * np.sqrt(np.maximum(variance, 1e-6 * law.spread[-1] ** 2)))
 
     whitened = np.zeros((law.steps + 1, *driver.dw_shape(grid, start.shape[-1])), np.float32)
     steered = Steered(process, driver, jnp.asarray(whitened), law.duration)
-    problem = jax.device_put((*steered.recentred(start), grid, target - start, law.dt))
+    problem = *steered.recentred(start), grid, law.bounds, stepper, target - start, law.dt
+    problem = jax.device_put(problem)
     nudges = jnp.zeros((law.steps + 1, *start.shape))
     # Tighten the slack in stages, so that the first steps do not leap past the nearest solution.
     distance = np.sqrt(np.mean(((target - start) * precision) ** 2))
@@ -60,27 +71,55 @@ def steer(
             value, (slope, _) = _cost(values, nudges, *problem, weights)
             return value, slope
 
-        whitened = minimise(cost, whitened, _ITERATIONS if looseness == 1 else _ITERATIONS // 5)
+        is_last = looseness == 1
+        whitened = minimise(cost, whitened, _ITERATIONS // (1 if is_last else 5), is_last)
     adjoint = -np.asarray(_cost(whitened, nudges, *problem, weights)[1][1])
     control = jax.device_put(whitened / np.float32(np.sqrt(law.dt)))
     return Control(replace(steered, control=control), (adjoint[1:] + adjoint[:-1]) / 2)
 
 
 def minimise(
-    cost: Callable[[np.ndarray], tuple[Array, Array]], guess: np.ndarray, iterations: int
+    cost: Callable[[np.ndarray], tuple[Array, Array]],
+    guess: np.ndarray,
+    iterations: int,
+    must_settle: bool = False,
 ) -> np.ndarray:
-    """L-BFGS on a compiled value and gradient."""
+    """L-BFGS on a compiled value and gradient.
+
+    If it `must_settle`, it goes on while the cost is still falling, and it is an error to stop
+    anywhere but near a minimum. Its own verdict cannot tell: in float32 it often fails at one.
+    """
     from scipy import optimize
+
+    costs: list[float] = []
 
     def flat(values: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = map(np.asarray, cost(values.reshape(guess.shape).astype(guess.dtype)))
-        if np.isfinite(value) and np.isfinite(slope).all():
-            return float(value), slope.ravel().astype(float)
+        is_finite = np.isfinite(value) and np.isfinite(slope).all()
+        costs.append(float(value) if is_finite else np.inf)
+        if is_finite:
+            return costs[-1], slope.ravel().astype(float)
         return 1e30, np.zeros_like(values)  # the line search then steps back
 
-    options = {"maxiter": iterations, "maxcor": 20, "ftol": 1e-7}
-    found = optimize.minimize(flat, guess.ravel(), jac=True, method="L-BFGS-B", options=options)
-    return found.x.reshape(guess.shape).astype(guess.dtype)
+    best, options = guess.ravel(), {"maxiter": iterations, "maxcor": 20, "ftol": 1e-7}
+    for _ in range(_ROUNDS):
+        costs.clear()
+        found = optimize.minimize(flat, best, jac=True, method="L-BFGS-B", options=options)
+        best, least = found.x, np.minimum.accumulate(costs)
+        # It also reports success when its line search has stepped back to where it was.
+        is_blocked = np.inf in costs[-3:]
+        if np.isinf(least[0]) or (must_settle and is_blocked and least[-1] == least[0]):
+            raise DivergenceError(
+                "the search for a path to the target stopped where the drift, the noise or their "
+                "derivatives are not finite. Give the process its `bounds`, or raise `steps`"
+            )
+        is_falling = least[-1] < _SETTLED * least[-len(least) // 5] and found.nit >= iterations
+        if not (must_settle and (is_falling or is_blocked)):
+            return best.reshape(guess.shape).astype(guess.dtype)
+    raise DivergenceError(
+        f"the search for a path to the target had not settled after {_ROUNDS * iterations} "
+        "iterations. The target may be too far for a process this chaotic or this stiff"
+    )
 
 
 def _energy_and_miss(
@@ -89,12 +128,18 @@ def _energy_and_miss(
     process: Steered,
     start: Array,
     grid: Grid,
+    bounds: Bounds | None,
+    stepper: Exponential | None,
     gap: Array,
     dt: Array,
     precision: Array,
 ) -> Array:
     process = replace(process, control=whitened / jnp.sqrt(dt))
-    miss = (runge_kutta(process, start, grid, dt, nudges)[-1] - gap) * precision
+    if stepper is None:
+        travel = runge_kutta(process, start, grid, dt, nudges, bounds)
+    else:
+        travel = replace(stepper, process=process).travel(nudges)
+    miss = (travel[-1] - gap) * precision
     energy = jnp.sum(whitened**2) - (jnp.sum(whitened[0] ** 2) + jnp.sum(whitened[-1] ** 2)) / 2
     return (energy + jnp.sum(miss**2)) / 2
 

@@ -8,6 +8,7 @@ from jaxtyping import Array
 
 from doobridge.bridge.centre import row
 from doobridge.bridge.chain import Chain
+from doobridge.bridge.coupled import CoupledChain
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.view import Moment, View
 from doobridge.devices import compiled
@@ -45,10 +46,14 @@ def _of_one(bridge: Bridge, t: Array, x: Array, start: Any) -> tuple[Array, Arra
     moved = jnp.asarray(x - start, jnp.float32)
     z = (moved - _between(motion.travel, 2 * position)) / gauge
     size = reach.astype(np.float32) * ratio(power, squares**0.5, xp=jnp)
-    is_pointwise = bridge.settings.known_part and not motion.damping
+    is_pointwise = bridge.settings.known_part and not law.damped
     value, distance = _scaled(bridge.operator, view, moment, size, z, is_pointwise)
-    if motion.damping:
+    if isinstance(chain, CoupledChain):
+        value += _known_if_coupled(chain, position, z)
+    elif motion.damping:
         value += _known_in_modes(chain, position, z)
+    elif law.retained is not None and is_pointwise:
+        value += _retained(chain, position, z)
     value = gauge * value
     if isinstance(motion.process, Steered):
         value -= _steering(motion.process, t, motion.origin + moved, motion.grid)
@@ -56,6 +61,7 @@ def _of_one(bridge: Bridge, t: Array, x: Array, start: Any) -> tuple[Array, Arra
 
 
 _steering = compiled(Steered.steering)
+_known_if_coupled = compiled(CoupledChain.known_drift)
 
 
 def _between(table: Array | np.ndarray, position: Array) -> Array:
@@ -76,14 +82,23 @@ def _scaled(
 
 
 @compiled
+def _retained(chain: Chain, position: Array, z: Array) -> Array:
+    """The part of the nonlinear drift that `G` holds: what the reverse step does not flip."""
+    now = chain.at(step := _step(chain, position))
+    return (1 + now.reverse_drift_gain / now.drift_gain) * chain.rest(step, z)
+
+
+def _step(chain: Chain, position: Array) -> Array:
+    return jnp.clip(jnp.ceil(position - 1e-4) - 1, 0, chain.steps - 1).astype(jnp.int32)
+
+
+@compiled
 def _known_in_modes(chain: Chain, position: Array, z: Array) -> Array:
     """Each mode is pulled to where the rest of the drift holds it, by its own variance."""
-    motion = chain.motion
-    step = jnp.clip(jnp.ceil(position - 1e-4) - 1, 0, chain.steps - 1).astype(jnp.int32)
+    motion, step = chain.motion, _step(chain, position)
     now, since = chain.at(step), (position - step) * motion.dt
     exponent = 2 * (motion.damping.rates + now.rate) * since
     earlier = jnp.where(step > 0, chain.at(step - 1).variance, 0)
     variance = jnp.exp(-exponent) * earlier + since * mean_decay(exponent, jnp)
-    rest = motion.pull(step, z) + now.rate * z
     held = 1 + now.reverse_drift_gain / now.drift_gain
-    return motion.damping.mix((-1 / variance, z), (held, rest)).astype(z.dtype)
+    return motion.damping.mix((-1 / variance, z), (held, chain.rest(step, z))).astype(z.dtype)

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from doobridge.bridge.chain import Chain
+from doobridge.bridge.coupled import CoupledChain
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.population import Population
 from doobridge.devices import compiled_loop, is_accelerated, mapped
@@ -22,7 +23,7 @@ from doobridge.numerics import ratio
 from doobridge.processes import Process
 from doobridge.processes.randomness import path_keys
 
-_PAIRS_IN_GROUP = 64
+_PAIRS_IN_GROUP, _PAIRS_ON_PATH = 64, 3
 # Fresh paths are what training is short of, so steady noise reaches its last step in a few longer
 # ones, each of which strains space by no more than this.
 _STRAIN_IN_STEP, _MERGED_STEPS = 0.08, (8, 48)
@@ -71,6 +72,27 @@ def mirrored_pairs(
     return _examples(
         steps, deviation, label, _clipped(np.asarray(log_weight)).reshape(-1, 2), shifts
     )
+
+
+def antithetic_pairs(
+    chain: CoupledChain,
+    momentum: np.ndarray | None,
+    count: int,
+    key: PRNGKeyArray,
+    random: np.random.Generator,
+) -> Examples:
+    """At least `count` pairs that differ in the sign of their last step's noise, a few to a path.
+
+    The modes of a coupled field share their noise, so no mirror makes up for it in all of them.
+    """
+    each = min(_PAIRS_ON_PATH * chain.stepper.substeps, 4 * _PAIRS_ON_PATH)
+    groups = -(-count // (each * _PAIRS_IN_GROUP))
+    shares = (np.arange(groups * each) + random.random()) / (groups * each)
+    last = 1 + (shares.reshape(each, groups).T * (chain.steps - 1)).astype(np.int32)
+    deviation, label, log_weight = _antithetic(chain, momentum, last, key)
+    weight = _clipped(np.asarray(log_weight).reshape(-1, _PAIRS_IN_GROUP, 2)).reshape(-1, 2)
+    steps = np.repeat(last, 2 * _PAIRS_IN_GROUP).reshape(-1, 2)
+    return _examples(steps, deviation, label, weight, None)
 
 
 def enough_steps(process: Process, duration: float, steps: int) -> int:
@@ -205,6 +227,41 @@ def _group(
         return z, jax.vmap(chain.label, (None, 0, 0))(last, before, z), log_weight
 
     return jax.vmap(pair)(keys)
+
+
+@compiled_loop
+def _antithetic(
+    chain: CoupledChain, momentum: Array | None, last: Array, key: PRNGKeyArray
+) -> tuple[Array, ...]:
+    still = jnp.zeros(chain.motion.shape, jnp.float32)
+
+    def forward(i: Array, state: tuple[Array, Array], dw: Array) -> tuple[Array, Array]:
+        if momentum is None:
+            return chain.forward(i, state[0], dw), state[1]
+        z, change = chain.weighted(i, state[0], dw, None, momentum[i])
+        return z, state[1] + change
+
+    def path(last: Array, key: PRNGKeyArray) -> tuple[Array, ...]:
+        def draw(i: Array) -> Array:
+            return chain.draw(jax.random.fold_in(key, i))[0]
+
+        def pair(state: tuple[Array, Array], ends: tuple[Array, Array]) -> tuple[Any, Any]:
+            state = jax.lax.fori_loop(*ends, lambda i, state: forward(i, state, draw(i)), state)
+            dw = draw(i := ends[1])
+            z, log_weight = jax.vmap(partial(forward, i, state))(jnp.stack([dw, -dw]))
+            return state, (z, jax.vmap(partial(chain.label, i, state[0]))(z), log_weight)
+
+        firsts = jnp.concatenate([jnp.zeros_like(last[:1]), last[:-1]])
+        return jax.lax.scan(pair, (still, jnp.zeros((), jnp.float32)), (firsts, last))[1]
+
+    def group(inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        keys = path_keys(key, inputs[0] * _PAIRS_IN_GROUP + jnp.arange(_PAIRS_IN_GROUP))
+        return jax.vmap(path, (None, 0), out_axes=1)(inputs[1], keys)
+
+    def share(*groups: Array) -> tuple[Array, ...]:
+        return jax.vmap(group)(groups) if is_accelerated() else jax.lax.map(group, groups)
+
+    return mapped(share, jnp.arange(len(last)), last)
 
 
 @partial(compiled_loop, static="count")

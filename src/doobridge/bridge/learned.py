@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.control import steer
+from doobridge.bridge.coupled import CoupledChain, CoupledLaw
 from doobridge.bridge.coverage import Coverage
 from doobridge.bridge.evidence import Evidence
 from doobridge.bridge.linear import LinearLaw
@@ -23,13 +24,14 @@ from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import DivergenceError
 from doobridge.operator import Operator
 from doobridge.processes import Process
+from doobridge.processes.confinement import clip_in_place
 from doobridge.processes.steered import Steered
 
 
 class OnGrid(NamedTuple):
     """A state is `start + travel + gauge z`. A table that never changes has one row."""
 
-    chain: Chain
+    chain: Chain | CoupledChain
     view: View
     start: Float[np.ndarray, "*grid d"]
 
@@ -134,7 +136,15 @@ class Bridge:
     ) -> Float[np.ndarray, "n *coarse d"]:
         """States at the points of the training grid; if `smoothed`, without digitising noise."""
         domain, shape = self.domain, states.shape[1:-1]
-        moves = states - domain.interpolate(self.start, shape)
+        # The differences of a coupled field give each grid a noise-free path of its own.
+        is_coupled = isinstance(self.law, CoupledLaw)
+        own, coarse = (
+            self.on(each).centre(self.law.steps)
+            if is_coupled
+            else domain.interpolate(self.start, each)
+            for each in (shape, self.training_grid)
+        )
+        moves = states - own
         # A flow has no finer detail than this, so what there is must be digitising noise.
         is_flow = self.process.smoothness_in_space() is not None
         detail = 4 // domain.axes if is_flow else 1
@@ -143,7 +153,7 @@ class Bridge:
             flat = domain.transfer(shape, finest)(moves.reshape(len(moves), math.prod(shape), -1))
             moves = flat.reshape(len(moves), *finest, -1)
         moves = domain.interpolate(np.moveaxis(moves, 0, -2), self.training_grid)
-        return domain.interpolate(self.start, self.training_grid) + np.moveaxis(moves, -2, 0)
+        return coarse + np.moveaxis(moves, -2, 0)
 
     def covers(self, targets: Float[np.ndarray, "n *grid d"]) -> np.ndarray:
         if self.coverage is None:
@@ -154,12 +164,10 @@ class Bridge:
     def _prepare(self, shape: Shape) -> OnGrid:
         domain, law = self.domain, self.law
         grid, start = Grid.of(domain, shape), domain.interpolate(self.start, shape)
+        start = clip_in_place(law.bounds, start.copy())  # interpolation may overshoot
         if self.central is not None:
             return self.central.on(shape).moved(start)
         process, near = self._process_on(grid, start).recentred(start)
-        motion = Motion.of(process, near, grid, law.dt, law.steps)
-        if law.gauged or (self.starts is not None and process.known_variance() is None):
-            motion = motion.gauged(law.gauged)
         landmarks = [self.start] if self.target is None else [self.start, self.target]
         # With no operator the view is never used, and on a fine grid it would be large.
         seen = self.training_grid if self.operator is None else shape
@@ -173,6 +181,11 @@ class Bridge:
             self.training_grid,
             self.settings,
         )
+        if isinstance(law, CoupledLaw):
+            return OnGrid(law.chain(process, near, grid, self.operator is not None), view, start)
+        motion = Motion.of(process, near, grid, law.dt, law.steps, law.bounds)
+        if law.gauged or (self.starts is not None and process.known_variance() is None):
+            motion = motion.gauged(law.gauged)
         return OnGrid(Chain.of(motion, law, self.settings), view, start)
 
     def _process_on(self, grid: Grid, start: np.ndarray) -> Process:

@@ -6,20 +6,27 @@ For Brownian motion and the Ornstein-Uhlenbeck process the model is exact. Under
 `rate` is what the rest of the drift adds to each mode's own, and the spread is as observed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
 
 from doobridge.numerics import mean_decay, ratio
+from doobridge.processes.bounds import Bounds
 
 Table = Float[np.ndarray, "steps d"]
+TABLES = ("rate", "power", "observed_spread", "retained", "extent")
 
 
 @dataclass(frozen=True, eq=False)
 class LinearLaw:
-    """Row `i` describes the step from time `i dt` to `(i + 1) dt`."""
+    """Row `i` describes the step from time `i dt` to `(i + 1) dt`.
+
+    `G` holds `retained` times the drift that this law leaves out: 0 if that drift circulates, and
+    so flips in reverse, and 2 if it dissipates. Training sees deviations up to `extent`.
+    """
 
     duration: float
     rate: Table
@@ -27,11 +34,14 @@ class LinearLaw:
     observed_spread: Table
     gauged: bool = False
     damped: bool = False
+    retained: Table | None = None
+    extent: Table | None = None
+    bounds: Bounds | None = None
 
-    def refined(self, factor: int) -> "LinearLaw":
-        tables = self.rate, self.power, self.observed_spread
-        rate, power, spread = (np.repeat(table, factor, axis=0) for table in tables)
-        return LinearLaw(self.duration, rate, power, spread, self.gauged, self.damped)
+    def refined(self, factor: int) -> Self:
+        tables = {name: getattr(self, name) for name in TABLES if getattr(self, name) is not None}
+        longer = {name: np.repeat(table, factor, axis=0) for name, table in tables.items()}
+        return self if factor == 1 else replace(self, **longer)  # type: ignore[arg-type]
 
     def of_modes(self, rates: np.ndarray, power: np.ndarray | float = 1.0) -> "LinearLaw":
         """A component for each of the damping's rates and each of this law's own."""

@@ -13,6 +13,8 @@ from doobridge.bridge.gauge import log_gauge
 from doobridge.domains import Grid
 from doobridge.processes import Process
 from doobridge.processes.base import State
+from doobridge.processes.bounds import Bounds
+from doobridge.processes.confinement import clipped, reflected
 from doobridge.processes.damping import Damping
 from doobridge.processes.steered import Steered
 
@@ -26,18 +28,22 @@ class Motion(eqx.Module):
     travel: Float[Array, "halves *grid d"]
     dt: float
     log_gauge: Float[Array, "steps+1 *grid d"]
+    bounds: Bounds | None = None
     # The noise that has a gauge of one, and whether the gauge differs from point to point.
     level: Array | None = None
     is_local: bool = eqx.field(static=True, default=False)
 
     @classmethod
-    def of(cls, process: Process, start: Any, grid: Grid, dt: float, steps: int) -> Self:
-        process, grid, start = jax.device_put((process, grid, start))
-        travel = noise_free_path(process, start, grid, dt, steps)
-        return cls(process, grid, start, travel, dt, jnp.zeros((1, *start.shape), jnp.float32))
+    def of(
+        cls, process: Process, start: Any, grid: Grid, dt: float, steps: int, bounds: Bounds | None
+    ) -> Self:
+        process, grid, start, bounds = jax.device_put((process, grid, start, bounds))
+        travel = noise_free_path(process, start, grid, dt, steps, bounds)
+        flat = jnp.zeros((1, *start.shape), jnp.float32)
+        return cls(process, grid, start, travel, dt, flat, bounds)
 
     def gauged(self, is_local: bool) -> Self:
-        centre = self.origin[None] + self.travel
+        centre = clipped(self.bounds, self.origin[None] + self.travel)
         logs, own = log_gauge(self.process, centre, self.grid, self.dt, is_local, self.level)
         level = own if self.level is None else self.level
         return replace(self, log_gauge=logs, level=level, is_local=is_local)
@@ -45,7 +51,7 @@ class Motion(eqx.Module):
     def moved(self, shift: State, steps: int) -> Self:
         """From another start, in the same units."""
         origin = self.origin + shift.astype(self.origin.dtype)
-        travel = noise_free_path(self.process, origin, self.grid, self.dt, steps)
+        travel = noise_free_path(self.process, origin, self.grid, self.dt, steps, self.bounds)
         moved = replace(self, origin=origin, travel=travel)
         return moved if self.level is None else moved.gauged(self.is_local)
 
@@ -70,6 +76,11 @@ class Motion(eqx.Module):
 
     def noise(self, i: Array, z: State, dw: Array, basis: Array) -> State:
         return (self.process.noise(*self._at(i, z), dw, basis) / self._gauge(i)).astype(z.dtype)
+
+    def confined(self, i: Array, z: State) -> State:
+        """A deviation at the start of step `i`, reflected in the bounds."""
+        centre, gauge = self.origin + row(self.travel, 2 * i), jnp.exp(row(self.log_gauge, i))
+        return reflected(self.bounds, centre, z, gauge).astype(z.dtype)
 
     def covariance(self, i: Array, z: State) -> Float[Array, "values values"]:
         gauge = self._gauge(i).ravel()
@@ -98,4 +109,4 @@ class Motion(eqx.Module):
 
     def _at(self, i: Array, z: State) -> tuple[Array, State, Grid]:
         centre = self.origin + row(self.travel, 2 * i + 1)
-        return (i + 0.5) * self.dt, centre + self._gauge(i) * z, self.grid
+        return (i + 0.5) * self.dt, clipped(self.bounds, centre + self._gauge(i) * z), self.grid

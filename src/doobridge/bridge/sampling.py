@@ -10,11 +10,13 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from doobridge.bridge.chain import Chain
+from doobridge.bridge.coupled import CoupledChain
 from doobridge.bridge.learned import Bridge, OnGrid
 from doobridge.bridge.view import Moment, View
 from doobridge.devices import compiled_loop, mapped
 from doobridge.domains import Shape
 from doobridge.operator import Operator
+from doobridge.processes.confinement import clip_in_place
 from doobridge.processes.paths import collect, record, room_for, slots_of
 from doobridge.processes.randomness import path_keys
 
@@ -98,7 +100,8 @@ def states_of(
 
     advice = "The target may be one that the process cannot reach, or the drift too stiff."
     centres = frame.centre(steps)
-    return collect(moves, out, centres, rows, advice=advice if strict else None, progress=progress)
+    collect(moves, out, centres, rows, advice=advice if strict else None, progress=progress)
+    return clip_in_place(bridge.law.bounds, out)
 
 
 class _Noise(NamedTuple):
@@ -107,7 +110,9 @@ class _Noise(NamedTuple):
     key: PRNGKeyArray
     opposed: bool
 
-    def draws(self, chain: Chain, paths: Array) -> Callable[[Array], tuple[Array, Array]]:
+    def draws(
+        self, chain: Chain, paths: Array, backwards: bool = False
+    ) -> Callable[[Array], tuple[Array, Array]]:
         """A function from a step to each path's `dw` and basis."""
         is_second = paths % 2 * self.opposed
         keys, signs = (
@@ -116,7 +121,7 @@ class _Noise(NamedTuple):
         )
 
         def one(key: PRNGKeyArray, sign: Array, i: Array) -> tuple[Array, Array]:
-            dw, basis = chain.motion.draw(jax.random.fold_in(key, i))
+            dw, basis = chain.draw(jax.random.fold_in(key, i), backwards)
             return sign * dw, basis
 
         return partial(jax.vmap(one, (0, 0, None)), keys, signs)
@@ -135,13 +140,19 @@ def _reverse(
     kept: int,
 ) -> Array:
     def share(paths: Array, ends: Array) -> Array:
-        draws = noise.draws(chain, paths)
+        draws = noise.draws(chain, paths, backwards=True)
 
         def step(z: Array, i: Array) -> Array:
-            learned = view.push(operator, moments.at(i[None]), z.reshape(len(z), -1, z.shape[-1]))
+            seen = jax.vmap(partial(chain.seen, i))(z).reshape(len(z), -1, z.shape[-1])
+            learned = view.push(operator, moments.at(i[None]), seen)
             return jax.vmap(partial(chain.backward, i))(z, learned.reshape(z.shape), *draws(i))
 
-        return record(step, ends, slots, kept, backwards=True)
+        if not (isinstance(chain, CoupledChain) and chain.replays):
+            return record(step, ends, slots, kept, backwards=True)
+        every = jnp.arange(len(slots))
+        whole = record(step, ends, every, len(slots), backwards=True)[:, :-1]
+        rows = jnp.zeros((len(ends), kept + 1, *ends.shape[1:]), ends.dtype)
+        return rows.at[:, slots].set(jax.vmap(chain.replayed)(whole))
 
     return mapped(share, paths, ends)
 

@@ -13,13 +13,15 @@ import optax
 from jaxtyping import Array, Float
 
 from doobridge.bridge.checkpoint import Checkpoint
-from doobridge.bridge.examples import Examples, mirrored_pairs, whole_paths
+from doobridge.bridge.coupled import CoupledChain, CoupledLaw
+from doobridge.bridge.examples import Examples, antithetic_pairs, mirrored_pairs, whole_paths
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.settings import ITERATIONS_IN_ROUND
 from doobridge.bridge.view import Moment, View
 from doobridge.devices import compiled, compiled_loop, summed, workers
 from doobridge.errors import DivergenceError
 from doobridge.operator import Operator
+from doobridge.processes.probe import is_linear
 from doobridge.processes.randomness import Stream, generator, random_key
 from doobridge.progress import track
 
@@ -29,6 +31,8 @@ _WARM_UP = 0.03
 _FAINTEST = 0.003
 # Labels this small, in units of the known part, are rounding error: the known part is exact.
 _EXACT = 1e-3
+# The size of what a regression leaves to learn. Antithetic pairs cancel too little to show it.
+_BEYOND_REGRESSION = 0.5
 # Labels have unit size and an operator that outputs zero has loss zero, so these are far worse.
 _DIVERGED, _WORSE_THAN_NOTHING = 10.0, 0.1
 
@@ -52,6 +56,11 @@ def train(
     if not iterations or not bridge.has_to_learn:
         return None
     chain, view, *_ = bridge.on(bridge.training_grid)
+    if isinstance(chain, CoupledChain):
+        motion = chain.motion
+        start = np.asarray(motion.origin)
+        if is_linear(motion.process, start, motion.grid, law.duration, law.spread[-1]):
+            return None
     rounds = math.ceil(iterations / ITERATIONS_IN_ROUND)
     length = math.ceil(iterations / rounds)
     count = length * (settings.batch or 1)
@@ -62,9 +71,12 @@ def train(
     def simulate(index: int) -> Examples:
         key = random_key(seed, Stream.EXAMPLES, index)
         random = generator(seed, Stream.BATCHES, index)
-        if not settings.mirrored:
+        if isinstance(chain, CoupledChain):
+            examples = antithetic_pairs(chain, momentum, count, key, random)
+        elif settings.mirrored:
+            examples = mirrored_pairs(chain, law, momentum, population, count, key, random)
+        else:
             return whole_paths(chain, population, count, key, random)
-        examples = mirrored_pairs(chain, law, momentum, population, count, key, random)
         chosen = random.permutation(len(examples.step))[:count]
         examples = jax.tree.map(lambda part: part[chosen], examples)
         return _blurred(bridge, examples, random) if settings.blur else examples
@@ -78,6 +90,8 @@ def train(
 
     fresh = simulate(0)
     scale = _label_scale(fresh, law.spread) if settings.mirrored else np.ones(1, "f4")
+    if isinstance(chain, CoupledChain):
+        scale = np.full(bridge.start.shape[-1], _BEYOND_REGRESSION, "f4")
     if scale.max() < _EXACT:
         return None
     scale = np.maximum(scale, np.float32(_EXACT))
@@ -124,8 +138,15 @@ def _metric(bridge: Bridge, examples: Examples) -> Float[np.ndarray, "points poi
     if not bridge.settings.mirrored:
         return np.diag(root**2).astype(np.float32)
     z = examples.deviation[:, 0] * bridge.moments.inverse_spread[examples.step[:, 0], None]
+    if is_coupled := isinstance(bridge.law, CoupledLaw):
+        # The noise that a pair leaves is that of the state, but far more in the stiff modes.
+        z = examples.label.mean(axis=1)
     z = z.swapaxes(0, 1).reshape(len(root), -1) * root[:, None]
     spectrum, axes = np.linalg.eigh(z @ z.T / z.shape[1])
+    if is_coupled:
+        weights = (np.maximum(spectrum, 0) + _FAINTEST) ** -0.5
+        weights /= max(weights @ spectrum, 1)
+        return (np.outer(root, root) * (axes * weights @ axes.T)).astype(np.float32)
     weights = (spectrum / spectrum[-1] + _FAINTEST) ** (0 if bridge.settings.blur else -0.5)
     weights /= weights @ spectrum / spectrum.sum()
     return (np.outer(root, root) * (axes * weights @ axes.T)).astype(np.float32)

@@ -45,10 +45,8 @@ def _forward(
     motion = chain.motion
 
     def one(i: Array, z: Array, log_weight: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
-        draw, pull = motion.draw(jax.random.fold_in(key, i)), motion.pull(i, z)
-        noise, still = jax.vmap(lambda z: motion.noise(i, z, *draw))(jnp.stack([z, 0 * z]))
-        change = motion.log_weight(i, z, pull, noise - still, momentum[i])
-        return chain.advance(i, z, pull, noise), log_weight + change
+        z, change = chain.weighted(i, z, *chain.draw(jax.random.fold_in(key, i)), momentum[i])
+        return z, log_weight + change
 
     def share(paths: Array) -> tuple[Array, Array]:
         keys = path_keys(key, paths)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from doobridge.bridge.coupled import CoupledLaw
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.population import Population
 from doobridge.bridge.settings import Settings
@@ -59,6 +60,7 @@ class View(eqx.Module):
     sight: Float[Array, "points points"] | None
     shift: Batch | None = None
     sees_bend: bool = eqx.field(static=True, default=False)
+    pushes_unseen: bool = eqx.field(static=True, default=True)
 
     @classmethod
     def of(
@@ -77,6 +79,8 @@ class View(eqx.Module):
         def on(shape: Shape, state: np.ndarray) -> np.ndarray:
             return domain.interpolate(state, shape).reshape(-1, state.shape[-1])
 
+        is_coupled = isinstance(law, CoupledLaw)
+        training_grid = law.operator_grid if isinstance(law, CoupledLaw) else training_grid
         coarse, fine = on(training_grid, landmarks[0]), on(grid, landmarks[0])
         reach, length = law.spread.max(axis=0), process.smoothness_in_space()
         space = None if length is None else Space.of(coarse, fine, length)
@@ -94,8 +98,11 @@ class View(eqx.Module):
             # A nearly constant state must not have its rounding errors scaled up into features.
             inverse_size = ratio(1, np.maximum(size, 0.01 * reach))
             features.append((on(grid, state) - seen.mean(axis=0)) * inverse_size)
-        damping = process.damping(Grid.of(domain, training_grid))
-        sight = _sight(damping, training_grid) if damping else None
+        sight: Any = None
+        if isinstance(law, CoupledLaw):
+            sight = law.sight
+        elif damping := process.damping(Grid.of(domain, training_grid)):
+            sight = _sight(damping, training_grid)
         plan = Plan.of(domain, grid, training_grid, settings.levels)
         parts = (
             np.hstack(features),
@@ -107,7 +114,9 @@ class View(eqx.Module):
             sight,
         )
         sees_bend = settings.geodesic and space is not None and len(landmarks) == 1
-        return cls(plan, *jax.tree.map(_single, parts), sees_bend=sees_bend)  # type: ignore[misc]
+        return cls(
+            plan, *jax.tree.map(_single, parts), sees_bend=sees_bend, pushes_unseen=not is_coupled
+        )  # type: ignore[misc]
 
     def moved(self, shift: Any) -> Self:
         if shift is None:
@@ -145,6 +154,8 @@ class View(eqx.Module):
             bend = self.space.bend(seen_moves, seen) * unit[:, None]
             scaled.append(jnp.tanh(bend / _BOUND).transpose(1, 2, 0))
         push = operator(jnp.concatenate([*scaled, scenery], axis=1), moment.clocks.T, self.plan)
+        if not self.pushes_unseen and self.sight is not None:
+            push = jnp.tensordot(self.sight, push, 1)
         push = push.transpose(2, 0, 1)
         if self.space is None:
             return extend(push)

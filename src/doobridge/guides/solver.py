@@ -20,6 +20,7 @@ from jaxtyping import Array, Float
 
 from doobridge.bridge import Bridge, pilot
 from doobridge.bridge.chain import Chain
+from doobridge.bridge.coupled import CoupledChain
 from doobridge.bridge.examples import enough_steps
 from doobridge.bridge.learned import OnGrid
 from doobridge.devices import compiled_loop, is_accelerated
@@ -35,7 +36,7 @@ _POINTS_IN_CACHE = 2**12
 class Stepper(eqx.Module):
     """The compiled part. Step `i` is `stretch[i]²` of the chain's, which only a flow varies."""
 
-    chain: Chain
+    chain: Chain | CoupledChain
     stretch: Float[Array, " steps"]
 
     @property
@@ -44,8 +45,7 @@ class Stepper(eqx.Module):
 
     @property
     def dw_shape(self) -> tuple[int, ...]:
-        motion = self.chain.motion
-        return motion.process.dw_shape(motion.grid, motion.shape[-1])
+        return self.chain.dw_shape
 
     @property
     def is_flow(self) -> bool:

@@ -11,14 +11,16 @@ import numpy as np
 
 from doobridge import __version__, container, domains, processes
 from doobridge.bridge import Bridge, Settings
+from doobridge.bridge.coupled import CoupledLaw
 from doobridge.bridge.coverage import Coverage
 from doobridge.bridge.evidence import Evidence
-from doobridge.bridge.linear import LinearLaw
+from doobridge.bridge.linear import TABLES, LinearLaw
 from doobridge.errors import InputError
 from doobridge.files import AnyPath
 from doobridge.model import vector_file
 from doobridge.model.fitted import Fitted
 from doobridge.operator.weights import named_weights, with_weights
+from doobridge.processes.bounds import Bounds
 from doobridge.processes.frozen_basis import with_frozen_basis
 from doobridge.processes.kernel_flow import KernelFlow
 from doobridge.processes.probe import fingerprint
@@ -31,7 +33,6 @@ _Loaded = tuple[Fitted, dict[str, Any]]
 # Room for rounding, and for float32 against float64.
 _SAME_PROCESS = 1e-3
 _PARTS = ("typical", "far")
-_TABLES = ("rate", "power", "observed_spread")
 _FLAGS = ("gauged", "damped")
 
 
@@ -143,7 +144,11 @@ def _bridges(
 
 
 def _arrays_of(bridge: Bridge) -> dict[str, Any]:
-    arrays = {name: getattr(bridge.law, name) for name in (*_TABLES, *_FLAGS)}
+    arrays = {name: getattr(bridge.law, name) for name in (*TABLES, *_FLAGS)}
+    if (bounds := bridge.law.bounds) is not None:
+        arrays["bounds"] = np.stack([bounds.low, bounds.high])
+    if isinstance(bridge.law, CoupledLaw):
+        arrays |= {"sight": bridge.law.sight, "operator_grid": np.array(bridge.law.operator_grid)}
     arrays |= {"balance": bridge.balance, "target": bridge.target}
     if bridge.coverage is not None:
         arrays |= dataclasses.asdict(bridge.coverage)
@@ -180,9 +185,13 @@ def _restore(blank: Bridge, arrays: dict[str, np.ndarray]) -> Bridge:
 
 
 def _law(duration: float, arrays: dict[str, np.ndarray]) -> LinearLaw:
-    rate, power, spread = (arrays[name] for name in _TABLES)
-    gauged, damped = (bool(np.any(arrays.get(name, False))) for name in _FLAGS)
-    return LinearLaw(duration, rate, power, spread, gauged, damped)
+    parts: dict[str, Any] = {name: arrays[name] for name in TABLES if name in arrays}
+    parts |= {name: bool(np.any(arrays.get(name, False))) for name in _FLAGS}
+    parts["bounds"] = Bounds(*arrays["bounds"]) if "bounds" in arrays else None
+    if "sight" in arrays:
+        grid = tuple(arrays["operator_grid"].tolist())
+        return CoupledLaw(duration, **parts, operator_grid=grid, sight=arrays["sight"])
+    return LinearLaw(duration, **parts)
 
 
 def describe(thing: Any, module: ModuleType) -> dict[str, Any] | None:

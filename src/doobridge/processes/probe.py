@@ -12,6 +12,7 @@ from doobridge.devices import compiled
 from doobridge.domains import Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
+from doobridge.processes.coupling import whole_drift
 
 # float32 must resolve the noise of the whole duration into at least this many values.
 _LEAST_RESOLUTION = 8
@@ -60,11 +61,19 @@ def is_linear(
 
 
 def is_pointwise(process: Process, start: np.ndarray, grid: Grid, duration: float) -> bool:
-    """Whether moving the first half of the points leaves the drift and noise of the rest alone."""
-    half, moved = len(start) // 2, start.copy()
-    before = probe(process, start, grid, duration)
-    moved[:half] += np.abs(before[1]).max() * np.sqrt(duration)
-    return np.array_equal(probe(process, moved, grid, duration)[:, half:], before[:, half:])
+    """Whether moving some of the points leaves the drift and noise of the rest alone.
+
+    It is tried away from the start too, where a product such as `x x'` is not held at zero.
+    """
+    size = np.abs(probe(process, start, grid, duration)[1]).max() * np.sqrt(duration)
+    random = np.random.default_rng(0)
+    for state in (start, start + size * random.random(start.shape)):
+        is_moved = random.random(grid.shape) < 0.5
+        moved = state + size * is_moved[..., None] * random.random(start.shape)
+        before, after = (probe(process, x, grid, duration)[:, ~is_moved] for x in (state, moved))
+        if not np.array_equal(before, after, equal_nan=True):
+            return False
+    return True
 
 
 def check_process(process: Process, start: np.ndarray, grid: Grid, duration: float) -> None:
@@ -109,4 +118,7 @@ def _evaluate(process: Process, x: Array, grid: Grid, t: Array) -> Array:
     one, two = (pattern(process.dw_shape(grid, d), phase) for phase in (0.3, 1.4))
     basis = pattern(process.basis_shape(d), 2.5)
     noises = [process.noise(t, x, grid, dw, basis) for dw in (one, two, two - 3 * one)]
-    return jnp.stack([process.drift(t, x, grid), *noises]).astype(x.dtype)
+    # A file names a built-in process, so only a user's own damping has to be told from another.
+    is_named = process.known_variance() is not None
+    drift = process.drift(t, x, grid) if is_named else whole_drift(process, t, x, grid)
+    return jnp.stack([drift, *noises]).astype(x.dtype)

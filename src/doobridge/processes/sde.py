@@ -16,6 +16,7 @@ from doobridge.domains import Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes.base import Process, State
 from doobridge.processes.bounds import Bounds
+from doobridge.processes.damping import Damping
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +57,18 @@ class _UserFunction:
 
 
 class SDE(Process):
-    """The Itô process `dX = drift(t, X, s) dt + noise(t, X, s, dW)`.
+    """The Itô process `dX = (diffusivity ΔX + drift(t, X, s)) dt + noise(t, X, s, dW)`.
 
     `x` is `(*grid, d)` and `s` is `(*grid, k)`, so one definition serves every grid. `noise` must
     be linear in `dw`, which has `noise_shape`, or the shape of `x` if that is `None`.
     `bounds` is `(low, high)` of the state space; a bound that the process reaches reflects it.
+    `diffusivity` is a number, or one for each value at a point; nothing flows through a boundary.
     """
 
     _drift: _UserFunction = eqx.field(static=True, repr=False)
     _noise: _UserFunction = eqx.field(static=True, repr=False)
     noise_shape: Shape | None = eqx.field(static=True)
+    diffusivity: tuple[float, ...] = eqx.field(static=True)
     _bounds: Bounds | None = eqx.field(repr=False)
 
     def __init__(
@@ -74,8 +77,13 @@ class SDE(Process):
         noise: Callable[..., Any],
         noise_shape: int | Sequence[int] | None = None,
         *,
+        diffusivity: float | Sequence[float] = 0,
         bounds: tuple[Any, Any] | None = None,
     ) -> None:
+        rates = np.ravel(arguments.finite_array("diffusivity", diffusivity))
+        if not rates.size or rates.min() < 0:
+            raise InputError(f"diffusivity must be zero or positive, not {diffusivity!r}")
+        self.diffusivity = tuple(rates.tolist())
         self._bounds = None if bounds is None else Bounds.of(bounds)
         self._drift = _UserFunction("drift(t, x, s)", drift)
         self._noise = _UserFunction("noise(t, x, s, dw)", noise)
@@ -94,8 +102,19 @@ class SDE(Process):
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         return self._noise(t, x, grid.coordinates, dw)
 
+    def damping(self, grid: Grid) -> Damping:
+        if not any(self.diffusivity):
+            return Damping()
+        domain = grid.domain.insulated()
+        rates = np.multiply.outer(domain.laplacian(grid.shape), self.diffusivity)
+        return Damping(rates.astype(np.float32), domain=domain)
+
     def state_space(self) -> Bounds | None:
         return self._bounds
 
     def dw_shape(self, grid: Grid, d: int) -> Shape:
+        if len(self.diffusivity) not in (1, d):
+            raise InputError(
+                f"diffusivity has {len(self.diffusivity)} entries, but a point has {d} values"
+            )
         return (*grid.shape, d) if self.noise_shape is None else self.noise_shape

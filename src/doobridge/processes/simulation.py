@@ -1,5 +1,6 @@
-"""Unconditioned paths, by Euler-Maruyama, with any damping taken exactly."""
+"""Unconditioned paths, by Euler-Maruyama, or by an exponential integrator for a coupled field."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +15,11 @@ from doobridge.devices import compiled_loop, mapped
 from doobridge.domains import Domain, Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
+from doobridge.processes.bounds import Bounds
+from doobridge.processes.confinement import clip_in_place, clipped, is_undefined, reflected
+from doobridge.processes.coupling import is_coupled
+from doobridge.processes.exponential import MOST_VALUES, Exponential
+from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.paths import Paths, collect, record, room_for, slots_of, steps_at
 from doobridge.processes.probe import check_process
 from doobridge.processes.randomness import Stream, normal, path_keys, random_key
@@ -42,14 +48,23 @@ def simulate(
     key = random_key(seed, Stream.SIMULATION)
     moved, near = process.recentred(start)
     slots = slots_of(kept, steps)
+    bounds, stepper = state_space(process, start, grid, duration), None
+    is_small = start.size <= MOST_VALUES or not process.damping(grid)
+    if is_small and is_coupled(process, start, grid, duration):
+        stepper = Exponential.of(process, start, grid, bounds, duration, steps)
 
     def run(paths: np.ndarray) -> Array:
-        return _euler(moved, near, grid, duration / steps, key, paths, slots, len(kept))
+        if stepper is not None:
+            return _exponential(stepper, key, paths, slots, len(kept))
+        how = moved, near, grid, bounds, duration / steps, key, paths, slots, len(kept)
+        rows, is_lost = _euler(*how, False)
+        # Looking before each step would double the cost, and few processes need it.
+        return _euler(*how, True)[0] if np.asarray(is_lost).any() else rows
 
     reference = np.broadcast_to(start, (len(wanted), *start.shape))
     advice = "Raise `steps`, or check that the drift and noise are defined wherever the paths go."
     values = collect(run, room_for(n, reference.shape), reference, rows, advice=advice)
-    return Paths(np.linspace(0, duration, steps + 1)[wanted], values)
+    return Paths(np.linspace(0, duration, steps + 1)[wanted], clip_in_place(bounds, values))
 
 
 def checked_problem(
@@ -68,16 +83,35 @@ def checked_problem(
 
 
 @partial(compiled_loop, static="kept")
+def _exponential(
+    stepper: Exponential, key: PRNGKeyArray, paths: Array, slots: Array, kept: int
+) -> Array:
+    def share(paths: Array) -> Array:
+        draws = _draws(path_keys(key, paths), len(slots) - 1, math.prod(stepper.dw_shape))
+
+        def step(y: Array, i: Array) -> Array:
+            dw = draws(i).reshape(len(y), *stepper.dw_shape)
+            return jax.vmap(partial(stepper.step, i))(y, dw)
+
+        return record(step, jnp.zeros((len(paths), *stepper.origin.shape), "f4"), slots, kept)
+
+    return mapped(share, paths)
+
+
+@partial(compiled_loop, static=("kept", "is_wary"))
 def _euler(
     process: Process,
     start: Array,
     grid: Grid,
+    bounds: Bounds | None,
     dt: Array,
     key: PRNGKeyArray,
     paths: Array,
     slots: Array,
     kept: int,
-) -> Array:
+    is_wary: bool,
+) -> tuple[Array, Array]:
+    """The recorded deviations, and which paths went where the process is not defined."""
     damping = process.damping(grid)
     fading = damping.mix((jnp.expm1(-damping.rates * dt), start))
 
@@ -85,15 +119,27 @@ def _euler(
     size = process.draw_size(grid, d)
 
     def step(deviation: Array, numbers: Array, i: Array) -> Array:
-        t, x = i * dt, start + deviation
+        t, x = i * dt, clipped(bounds, start + deviation)
         noise = process.noise(t, x, grid, *process.arranged(numbers, grid, d))
         after = damping.step(dt, 0.0, deviation, process.drift(t, x, grid), noise)
-        return after + fading.astype(jnp.float32) if damping else after
+        after = after + fading.astype(jnp.float32) if damping else after
+        after = reflected(bounds, start, after).astype(jnp.float32)
+        return jnp.where(undefined(t + dt, after), deviation, after) if is_wary else after
 
-    def share(paths: Array) -> Array:
+    def undefined(t: Array, deviation: Array) -> Array:
+        return is_undefined(process, t, clipped(bounds, start + deviation), grid)
+
+    def is_lost(last: Array) -> Array:
+        if process.known_variance() is not None:
+            return jnp.array(False)
+        t = dt * jnp.max(jnp.arange(steps + 1) * (slots < kept))
+        return jnp.any(jnp.isnan(last) | undefined(t, last))
+
+    def share(paths: Array) -> tuple[Array, Array]:
         draws = _draws(path_keys(key, paths), steps, size)
         first = jnp.zeros((len(paths), *start.shape), jnp.float32)
-        return record(lambda z, i: jax.vmap(step, (0, 0, None))(z, draws(i), i), first, slots, kept)
+        rows = record(lambda z, i: jax.vmap(step, (0, 0, None))(z, draws(i), i), first, slots, kept)
+        return rows, jax.vmap(is_lost)(rows[:, kept - 1])
 
     return mapped(share, paths)
 

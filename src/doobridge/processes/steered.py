@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from doobridge.domains import Grid, Shape
 from doobridge.processes.base import Process, State
+from doobridge.processes.bounds import Bounds
 from doobridge.processes.damping import Damping
 
 
@@ -33,6 +34,9 @@ class Steered(Process):
 
     def damping(self, grid: Grid) -> Damping:
         return self.free.damping(grid)
+
+    def state_space(self) -> Bounds | None:
+        return self.free.state_space()
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         return self.free.noise(t, x, grid, dw, basis)

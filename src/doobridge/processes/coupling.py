@@ -1,0 +1,66 @@
+"""Whether a drift ties the points of a field to each other, as finite differences do."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from doobridge.devices import compiled
+from doobridge.domains import Grid
+from doobridge.numerics import spaced
+from doobridge.processes.base import Process, State
+from doobridge.processes.randomness import Stream, generator
+
+_PROBES = 8
+# Up to this many values are a vector, whose few interactions an explicit step can take.
+_VECTOR = 16
+
+
+def is_coupled(process: Process, start: np.ndarray, grid: Grid, duration: float) -> bool:
+    """Whether one value moves another place's by as much as itself within the duration.
+
+    The places are the points, or the components of a single point. A mean over the grid does not
+    count: each point's part in it is small.
+    """
+    # A built-in process declares its stiff part, and the noise in each of its modes.
+    if not process.has_drift or process.known_variance() is not None:
+        return False
+    if process.damping(grid):
+        return True
+    if start.size <= _VECTOR:
+        return False
+    points = math.prod(grid.shape)
+    places = np.arange(start.size) // (start.shape[-1] if points > 1 else 1)
+    chosen = np.resize(spaced(start.size, _PROBES), _PROBES)
+    # Also as far away as the noise goes, since a product such as `x x'` is flat at zero.
+    dw = generator(0, Stream.PILOT).normal(size=process.dw_shape(grid, start.shape[-1]))
+    slopes = np.array(_slopes(process, start, grid, duration, dw, chosen), float)
+    slopes[:, places[chosen, None] == places] = 0
+    return bool(np.nan_to_num(np.abs(slopes), posinf=0).max() * duration > 1)
+
+
+def whole_drift(process: Process, t: Array, x: State, grid: Grid) -> State:
+    """`f(t, x)`, with the damping."""
+    drift, damping = process.drift(t, x, grid), process.damping(grid)
+    return drift - damping.mix((damping.rates, x)) if damping else drift
+
+
+@compiled
+def jacobian(process: Process, t: Array, x: State, grid: Grid) -> Float[Array, "values values"]:
+    return jax.jacfwd(lambda x: whole_drift(process, t, x, grid))(x).reshape(x.size, x.size)
+
+
+@compiled
+def _slopes(
+    process: Process, start: State, grid: Grid, duration: Array, dw: Array, chosen: Array
+) -> Float[Array, "states probes values"]:
+    def column(t: Array, x: State, index: Array) -> Array:
+        unit = (jnp.arange(x.size) == index).astype(x.dtype).reshape(x.shape)
+        return jax.jvp(lambda x: process.drift(t, x, grid), (x,), (unit,))[1].ravel()
+
+    times = duration * jnp.array([0.13, 0.71])
+    kick = process.noise(times[1], start, grid, dw, jnp.zeros(0)) * jnp.sqrt(duration)
+    states = jnp.stack([start, start + kick.astype(start.dtype)])
+    return jax.vmap(jax.vmap(column, (None, None, 0)), (0, 0, None))(times, states, chosen)
