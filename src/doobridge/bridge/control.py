@@ -113,7 +113,9 @@ def minimise(
                 "the search for a path to the target stopped where the drift, the noise or their "
                 "derivatives are not finite. Give the process its `bounds`, or raise `steps`"
             )
-        is_falling = least[-1] < _SETTLED * least[4 * (len(least) - 1) // 5] and found.nit >= iterations
+        is_falling = (
+            least[-1] < _SETTLED * least[4 * (len(least) - 1) // 5] and found.nit >= iterations
+        )
         if not (must_settle and (is_falling or is_blocked)):
             return best.reshape(guess.shape).astype(guess.dtype)
     raise DivergenceError(

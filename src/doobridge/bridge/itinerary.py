@@ -43,21 +43,24 @@ class Itinerary:
     ) -> Iterator[Paths]:
         """In blocks that can be sampled within `memory` bytes."""
         size = block_size(memory, len(wanted) * self.targets[0].nbytes)
-        offsets, redrawn = range(0, len(self.routes), size), 0
+        n, redrawn = len(self.routes), 0
+        offsets = range(0, n, size)
         for offset in track(offsets, "sampling", len(offsets), progress and len(offsets) > 1):
             rows = slice(offset, offset + size)
             pairs = None if self.pairs is None else self.pairs[rows]
             block = replace(self, routes=self.routes[rows], first=self.first + offset, pairs=pairs)
-            paths, more = block._drawn(wanted, seed, progress and len(offsets) == 1)
-            refuse_many(redrawn := redrawn + more, len(self.routes))
+            paths, more = block._drawn(wanted, seed, progress and len(offsets) == 1, n)
+            refuse_many(redrawn := redrawn + more, n)
             yield paths
 
     def sample(self, wanted: np.ndarray, seed: int, progress: bool) -> Paths:
-        paths, redrawn = self._drawn(wanted, seed, progress)
+        paths, redrawn = self._drawn(wanted, seed, progress, len(self.routes))
         refuse_many(redrawn, len(self.routes))
         return paths
 
-    def _drawn(self, wanted: np.ndarray, seed: int, progress: bool) -> tuple[Paths, int]:
+    def _drawn(
+        self, wanted: np.ndarray, seed: int, progress: bool, asked: int
+    ) -> tuple[Paths, int]:
         """The paths, and how many of them had to be drawn again."""
         key, typical = random_key(seed, Stream.BRIDGES), self.bridges[0]
         values = room_for(len(self.routes), (len(wanted), *self.targets.shape[1:]))
@@ -69,7 +72,7 @@ class Itinerary:
             if not len(rows := np.flatnonzero(owners == number)):
                 continue
             own = values if len(rows) == len(values) else room_for(len(rows), values.shape[1:])
-            where = self.routes[rows], self.first + rows, own
+            where = self.routes[rows], self.first + rows, own, asked
             redrawn[bridge] = sound_states(bridge, self.targets, wanted, key, *where, progress)
             if mended := untangle(bridge, self.targets, self.routes[rows], own):
                 untangled, crossing[rows] = untangled + mended[0], mended[1]

@@ -27,15 +27,17 @@ def sound_states(
     routes: Int[np.ndarray, " n"],
     numbers: Int[np.ndarray, " n"],
     out: Float[np.ndarray, "n times *grid d"],
+    asked: int,
     progress: bool = False,
 ) -> int:
-    """Fill `out` as `bridge_states` does. Returns how many paths were drawn again."""
+    """Fill `out` as `bridge_states` does, as part of `asked` paths. Returns the number redrawn."""
     is_exact = bridge.process.is_linear and bridge.operator is None
     where = {"routes": routes, "numbers": numbers, "out": out, "strict": is_exact}
     bridge_states(bridge, targets, wanted, key, progress, **where)  # type: ignore[arg-type]
     if is_exact:
         return 0
     redrawn = len(rows := _absurd(bridge, out, targets, routes))
+    refuse_many(redrawn, asked)
     for attempt in range(_ATTEMPTS):
         if not len(rows):
             break

@@ -8,7 +8,7 @@ import numpy as np
 
 from doobridge.bridge import Bridge, Settings
 from doobridge.bridge.evidence import Evidence
-from doobridge.bridge.redrawing import refuse_many, sound_states
+from doobridge.bridge.redrawing import sound_states
 from doobridge.bridge.sampling import free_states
 from doobridge.bridge.unsteered import weighted_free_states
 from doobridge.errors import DivergenceError
@@ -74,7 +74,10 @@ def _calibrated(bridge: Bridge, momentum: np.ndarray | None) -> Trial:
     method = f"learned reverse bridge{' to a far target' * is_far}, uncorrected"
     method += " and with less than the usual training" * rough
     figures: dict[str, object]
-    n, evidence = _PATHS_OF_FLOW if is_flow or rough else _PATHS, Evidence(method, {})
+    n, evidence = (
+        _PATHS_OF_FLOW if is_flow or rough else _PATHS // (1 + is_far),
+        Evidence(method, {}),
+    )
     for attempt, paths in enumerate([n] if rough else [n, _IF_IN_DOUBT * n]):
         members = _members(bridge)
         each = max(paths // len(members), _LEAST_FROM_START)
@@ -150,9 +153,7 @@ def _compared(members: list[Bridge], free: list[_Free], attempt: int) -> Calibra
     for index, (bridge, (states, usable, _)) in enumerate(zip(members, free, strict=True)):
         key = random_key(bridge.seed, Stream.SURVEY, 2, attempt, index)
         rows, bridges = np.arange(len(states)), np.empty_like(states[:, :-1])
-        refuse_many(
-            sound_states(bridge, states[:, -1], wanted, key, rows, rows, bridges), len(rows)
-        )
+        sound_states(bridge, states[:, -1], wanted, key, rows, rows, bridges, len(rows))
         # Paths from different starts are compared as moves from their own noise-free paths.
         shift = centres - centres_of(bridge, grid, wanted)
         truth.append(states[:usable] + shift)
