@@ -1,6 +1,6 @@
 """The evidence that goes with uncorrected bridges, and what is done when it is bad."""
 
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -84,9 +84,9 @@ def test_a_rare_wild_path_is_drawn_again_and_many_are_an_error(geometric_model, 
             list(geometric_model.stream(START, n=8, times=[0.5], memory=memory))
 
 
-def test_a_trained_model_that_fails_its_quick_check_is_no_result(geometric_model):
+def test_a_trained_model_that_fails_its_quick_check_is_no_result(geometric_model, monkeypatch):
     assert bridging._quick_check(geometric_model, 1).verdict == "inconclusive"
-    bridge = geometric_model._bridge
-    wrong = bridge.variant(settings=replace(bridge.settings, known_part=False))
+    line = partial(geometric_model.check, sampler=lambda ends, time: START + time * (ends - START))
+    monkeypatch.setattr(geometric_model, "check", line)
     with pytest.raises(db.DivergenceError, match="wrong law"):
-        bridging._quick_check(db.Model([wrong], (16,)), 0)
+        bridging._quick_check(geometric_model, 1)

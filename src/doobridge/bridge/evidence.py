@@ -32,7 +32,11 @@ def merged(parts: Iterable[Diagnostics | None]) -> Diagnostics | None:
     if not (given := [part for part in parts if part is not None]):
         return None
     methods = dict.fromkeys(method for part in given for method in part.method.split("; "))
-    weakest = min(given, key=lambda part: _CALIBRATIONS.index(part.evidence.get("calibration")))
+    weakest = min(given, key=_strength)
     counts = [part["redrawn"] for part in given if "redrawn" in part.evidence]
     counted = {"redrawn": sum(counts)} if counts else {}
     return Diagnostics("; ".join(methods), {**weakest.evidence, **counted})
+
+
+def _strength(part: Diagnostics) -> tuple[int, float]:
+    return _CALIBRATIONS.index(part.evidence.get("calibration")), part.evidence.get("ess", 1.0)

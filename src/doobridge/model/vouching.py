@@ -38,7 +38,8 @@ def is_rough(process: Process, settings: Settings, is_far: bool = False) -> bool
     is_flow = process.smoothness_in_space() is not None
     usual = replace(settings, iterations=None, far_iterations=None).chosen_for(1, is_flow)
     name = "far_iterations" if is_far else "iterations"
-    return settings.plain_steps or getattr(settings, name) < getattr(usual, name)
+    asked = getattr(settings, name)
+    return settings.plain_steps or (asked is not None and asked < getattr(usual, name))
 
 
 def is_refused(bridge: Bridge) -> bool:
