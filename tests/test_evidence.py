@@ -12,7 +12,7 @@ from doobridge.bridge import redrawing
 from doobridge.cli import bridging
 from doobridge.model import learning, vouching
 
-START = GEOMETRIC.start(16)
+START = np.asarray(GEOMETRIC.start(16))
 
 
 def fit(**settings):
