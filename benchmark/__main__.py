@@ -9,6 +9,7 @@ from benchmark.butterflies import butterflies
 from benchmark.checks import false_alarms
 from benchmark.drift import brownian, fields, geometric
 from benchmark.far import far
+from benchmark.forward import forward
 from benchmark.kunita import kunita
 from benchmark.likelihood import likelihood
 from benchmark.observations import observations
@@ -40,6 +41,7 @@ PARTS = {
         false_alarms,
         butterflies,
         far,
+        forward,
         textbook,
         observations,
         likelihood,

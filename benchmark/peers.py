@@ -121,12 +121,12 @@ def _our_steps(points):
     states = np.float32(random.normal(size=(2, 100, 64, points, 1)))
     batches = Examples(random.integers(1, 100, (100, 64)), *states, np.ones((100, 64), "f4"), None)
     learner, fixed = (
-        (operator, training._initial_state(operator)),
+        (operator, training.initial_state(operator)),
         (view, bridge.moments, np.eye(points)),
     )
     size = sum(leaf.size for leaf in jax.tree.leaves(operator))
     return size, lambda: jax.block_until_ready(
-        training._round(learner, *fixed, batches, np.full(100, 1e-3))
+        training.descend(learner, *fixed, batches, np.full(100, 1e-3))
     )
 
 

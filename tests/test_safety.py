@@ -126,7 +126,7 @@ def test_ctrl_c_stops_a_fit_and_keeps_the_earlier_model(result):
 
 
 def test_a_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
-    rounds, real, process = [], training._round, cubic()
+    rounds, real, process = [], training.descend, cubic()
 
     def counted(*arguments):
         rounds.append(1)
@@ -139,7 +139,7 @@ def test_a_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
         model = db.fit(process, [[0.0]], domain=db.Points(), steps=20, iterations=500, **how)
         return model.sample([[0.5]], n=4).values
 
-    monkeypatch.setattr(training, "_round", counted)
+    monkeypatch.setattr(training, "descend", counted)
     monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)
     stop = 4
     with pytest.raises(KeyboardInterrupt):

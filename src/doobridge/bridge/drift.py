@@ -34,17 +34,17 @@ def _of_one(bridge: Bridge, t: Array, x: Array, start: Any) -> tuple[Array, Arra
     law, motion, position = bridge.law, chain.motion, t / bridge.law.dt
     # The size of G, in the caller's units, is kept out of float32's squares.
     reach = law.spread.max(axis=0)
-    power = jnp.maximum(_between(ratio(law.power, reach**2), position - 0.5), 0)
-    squares = _between(np.vstack([np.zeros_like(reach), ratio(law.spread, reach) ** 2]), position)
+    power = jnp.maximum(between(ratio(law.power, reach**2), position - 0.5), 0)
+    squares = between(np.vstack([np.zeros_like(reach), ratio(law.spread, reach) ** 2]), position)
     moment = Moment(
         (ratio(1, squares**0.5, xp=jnp) * view.inverse_reach)[None],
-        _between(np.vstack([[0, 0], law.clocks**2]), position)[None] ** 0.5,
-        None if bridge.balance is None else _between(bridge.balance, position - 1)[None],
+        between(np.vstack([[0, 0], law.clocks**2]), position)[None] ** 0.5,
+        None if bridge.balance is None else between(bridge.balance, position - 1)[None],
     )
-    gauge = jnp.exp(_between(motion.log_gauge, position))
+    gauge = jnp.exp(between(motion.log_gauge, position))
     # Take the start off first, while `x` may still be a float64 array far from the origin.
     moved = jnp.asarray(x - start, jnp.float32)
-    z = (moved - _between(motion.travel, 2 * position)) / gauge
+    z = (moved - between(motion.travel, 2 * position)) / gauge
     size = reach.astype(np.float32) * ratio(power, squares**0.5, xp=jnp)
     is_pointwise = bridge.settings.known_part and not law.damped
     value, distance = _scaled(bridge.operator, view, moment, size, z, is_pointwise)
@@ -64,7 +64,7 @@ _steering = compiled(Steered.steering)
 _known_if_coupled = compiled(CoupledChain.known_drift)
 
 
-def _between(table: Array | np.ndarray, position: Array) -> Array:
+def between(table: Array | np.ndarray, position: Array) -> Array:
     """Linear interpolation between rows, continued beyond the ends."""
     table = jnp.asarray(table, jnp.float32)
     low = jnp.clip(jnp.floor(position), 0, max(len(table) - 2, 0)).astype(jnp.int32)

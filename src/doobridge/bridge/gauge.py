@@ -15,11 +15,25 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.devices import compiled
-from doobridge.domains import Grid
+from doobridge.domains import Grid, Shape
 from doobridge.numerics import ratio
 from doobridge.processes import Process
 
 _MOST_PROBES, _FLOOR = 256, 1e-3
+
+
+def noise_probes(shape: Shape) -> Float[Array, "probes *shape"]:
+    """Values of `dw` over which the mean of a square is its expectation.
+
+    Orthogonal signs: exact for a few noises and for pointwise noise, and unbiased for the rest.
+    """
+    from scipy.linalg import hadamard
+
+    size, random = math.prod(shape), np.random.default_rng(0)
+    count = min(2 ** math.ceil(math.log2(size)), _MOST_PROBES)
+    signs = jnp.asarray(random.choice([-1, 1], size), jnp.float32)
+    probes = jnp.asarray(hadamard(count, "f4"))[:, np.arange(size) % count] * signs[None]
+    return probes.reshape(count, *shape)
 
 
 @compiled
@@ -29,17 +43,10 @@ def local_power(
     """The noise's variance per unit time at each point of each state."""
     if (known := process.known_variance()) is not None:
         return jnp.full(states.shape, known)
-    from scipy.linalg import hadamard
-
-    # Orthogonal signs: exact for a few noises and for pointwise noise, and unbiased for the rest.
-    shape = process.dw_shape(grid, states.shape[-1])
-    size, random = math.prod(shape), np.random.default_rng(0)
-    count = min(2 ** math.ceil(math.log2(size)), _MOST_PROBES)
-    signs = jnp.asarray(random.choice([-1, 1], size), jnp.float32)
-    probes = jnp.asarray(hadamard(count, "f4"))[:, np.arange(size) % count] * signs[None]
+    probes = noise_probes(process.dw_shape(grid, states.shape[-1]))
 
     def at(inputs: tuple[Array, Array]) -> Array:
-        noise = jax.vmap(lambda dw: process.noise(*inputs, grid, dw.reshape(shape), jnp.zeros(0)))
+        noise = jax.vmap(lambda dw: process.noise(*inputs, grid, dw, jnp.zeros(0)))
         return jnp.mean(noise(probes) ** 2, axis=0)
 
     return jax.lax.map(at, (times, states))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,11 +36,12 @@ def bridge_states(
     out: np.ndarray | None = None,
     opposed: bool = False,
     strict: bool = True,
+    mirror: np.ndarray | None = None,
 ) -> Float[np.ndarray, "n times *grid d"]:
     """Bridges to `targets[routes]`, after each of the `wanted` steps of the user's.
 
     By default there is one to each target. `numbers` pick the paths' noise. Unless `strict`,
-    a path that is not finite is returned as it is.
+    a path that is not finite is returned as it is. With a `mirror` they come in antithetic pairs.
     """
     routes = np.arange(len(targets)) if routes is None else routes
     numbers = np.arange(len(routes)) if numbers is None else numbers
@@ -49,9 +50,8 @@ def bridge_states(
 
     def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> Array:
         ends = frame.final_deviation(targets[routes[paths]])
-        return _reverse(
-            frame.chain, *learned, ends, _Noise(key, opposed), numbers[paths], slots, kept
-        )
+        noise = _Noise(key, opposed) if mirror is None else _Mirrored(_Noise(key, False), mirror)
+        return _reverse(frame.chain, *learned, ends, noise, numbers[paths], slots, kept)
 
     out = room_for(len(routes), (len(wanted), *targets.shape[1:])) if out is None else out
     states_of(bridge, frame, run, out, wanted, progress, strict)
@@ -127,6 +127,27 @@ class _Noise(NamedTuple):
         return partial(jax.vmap(one, (0, 0, None)), keys, signs)
 
 
+class _Mirrored(NamedTuple):
+    """Each odd path takes the noise of the one before, reflected along the unit `normal`."""
+
+    noise: _Noise
+    normal: Float[Any, " steps"]
+
+    def draws(self, chain: Chain, paths: Array, **how: Any) -> Callable[[Array], Any]:
+        draws = self.noise.draws(chain, paths // 2, **how)
+        dw, basis = draws(jnp.array(0))
+        steps, signs = len(self.normal), (paths % 2).reshape(-1, *(1,) * (dw.ndim - 1))
+        along = jax.lax.fori_loop(0, steps, lambda i, x: x + self.normal[i] * draws(i)[0], 0 * dw)
+        # A flow keeps one basis, or the other steps could not make up for the one that is reversed.
+        is_flow = chain.motion.process.smoothness_in_space() is not None
+
+        def mirrored(i: Array) -> tuple[Array, Array]:
+            dw, fresh = draws(i)
+            return dw - 2 * signs * self.normal[i] * along, basis if is_flow else fresh
+
+        return mirrored
+
+
 @partial(compiled_loop, static="kept")
 def _reverse(
     chain: Chain,
@@ -134,7 +155,7 @@ def _reverse(
     moments: Moment,
     operator: Operator | None,
     ends: Array,
-    noise: _Noise,
+    noise: _Noise | _Mirrored,
     paths: Array,
     slots: Array,
     kept: int,

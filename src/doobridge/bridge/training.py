@@ -82,14 +82,14 @@ def train(
         return _blurred(bridge, examples, random) if settings.blur else examples
 
     operator = view.new_operator(settings.width, generator(seed, Stream.WEIGHTS))
-    rates = _learning_rates(settings.learning_rate, rounds * length).reshape(rounds, length)
+    rates = learning_rates(settings.learning_rate, rounds * length).reshape(rounds, length)
 
     def batches(examples: Examples) -> Examples:
         examples = examples._replace(label=examples.label / scale)
         return jax.tree.map(lambda part: part.reshape(length, -1, *part.shape[2:]), examples)
 
     fresh = simulate(0)
-    scale = _label_scale(fresh, law.spread) if settings.mirrored else np.ones(1, "f4")
+    scale = label_scale(fresh, law.spread) if settings.mirrored else np.ones(1, "f4")
     if isinstance(chain, CoupledChain):
         scale = np.full(bridge.start.shape[-1], _BEYOND_REGRESSION, "f4")
     if scale.max() < _EXACT:
@@ -98,7 +98,7 @@ def train(
     fixed = jax.device_put((view, bridge.moments, _metric(bridge, fresh)))
     # The first examples stand for the process, the start and the seed.
     checkpoint = Checkpoint(checkpoints, (fresh, fixed, operator, rates))
-    done, learner = checkpoint.resume((operator, _initial_state(operator)))
+    done, learner = checkpoint.resume((operator, initial_state(operator)))
     fresh = simulate(done) if done else fresh
     task = (
         "resuming" if done else "training" if bridge.target is None else "training for a far target"
@@ -106,23 +106,23 @@ def train(
     with workers(1) as background:
         for index in track(range(done, rounds), task, rounds - done, progress):
             coming = background.submit(simulate, index + 1)
-            learner, losses = _round(learner, *fixed, batches(fresh), rates[index])
+            learner, losses = descend(learner, *fixed, batches(fresh), rates[index])
             _refuse_above(_DIVERGED, losses)
             checkpoint.save(index + 1, learner, is_last=index + 1 == rounds)
             fresh = coming.result()
     # Back on one device, from wherever training ran.
     operator = jax.device_put(jax.device_get(learner[0]))
-    _refuse_above(_WORSE_THAN_NOTHING, _round(learner, *fixed, batches(fresh), 0 * rates[0])[1])
+    _refuse_above(_WORSE_THAN_NOTHING, descend(learner, *fixed, batches(fresh), 0 * rates[0])[1])
     weight = operator.projection.weight * scale[:, None]
     return eqx.tree_at(lambda operator: operator.projection.weight, operator, weight)
 
 
-def _learning_rates(peak: float, iterations: int) -> np.ndarray:
+def learning_rates(peak: float, iterations: int) -> np.ndarray:
     share = (np.arange(iterations) + 0.5) / iterations
     return (peak * np.minimum(share / _WARM_UP, 1) * (1 - share)).astype(np.float32)
 
 
-def _label_scale(pairs: Examples, spread: np.ndarray) -> Float[np.ndarray, " d"]:
+def label_scale(pairs: Examples, spread: np.ndarray) -> Float[np.ndarray, " d"]:
     """The size of what a mirrored pair does not cancel, which bounds what there is to learn."""
     unit = np.where(spread > 0, spread, 1)[pairs.step[:, 0], None]
     gap = np.square((pairs.deviation[:, 0] - pairs.deviation[:, 1]) / (2 * unit))
@@ -176,11 +176,11 @@ def _loss(operator: Operator, view: View, moments: Moment, metric: Array, batch:
     return batch.weight @ jnp.sum(error, axis=1).mean(axis=1)
 
 
-_initial_state = compiled(_OPTIMISER.init)
+initial_state = compiled(_OPTIMISER.init)
 
 
 @compiled_loop
-def _round(
+def descend(
     learner: _Learner, view: View, moments: Moment, metric: Array, batches: Examples, rates: Array
 ) -> tuple[_Learner, Array]:
     def step(learner: _Learner, inputs: tuple[Examples, Array]) -> tuple[_Learner, Array]:

@@ -1,9 +1,10 @@
 """The bridges of a field or a flow from one start, whose evidence is a calibration."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from doobridge.bridge.itinerary import Itinerary, joined
 from doobridge.domains import Shape
@@ -13,6 +14,7 @@ from doobridge.inference.likelihood import Likelihood, observation_density, tran
 from doobridge.inference.observation import Observation
 from doobridge.inference.weights import MOST_VALUES, WeightedPaths, has_density, weighted_states
 from doobridge.model.checking import Sampler, checked
+from doobridge.model.doob import doob_drift
 from doobridge.model.observed import observed_paths
 from doobridge.model.routing import Router
 from doobridge.processes import Paths
@@ -71,6 +73,9 @@ class FieldBridges:
             (bridge,) = router.bridges_to(observation.values[None])
             return transition_density(bridge, observation.values, n or 2000, seed)
         return observation_density(router.fitted[0], observation, n, seed)
+
+    def doob_drift(self, observation: Observation, progress: bool) -> Callable[[Any, Any], Array]:
+        return doob_drift(self.router, observation, progress)
 
     def check(
         self,

@@ -275,6 +275,40 @@ class Model:
             return self._fitted.vectors.drift(t, x)
         return drift(self._router.fitted, jnp.asarray(t), x, start)
 
+    def doob_drift(
+        self,
+        target: Any,
+        *,
+        start: Any = None,
+        noise: float = 0.0,
+        observed: Any = None,
+        progress: bool = False,
+    ) -> Callable[[Any, Any], Array]:
+        """`(t, x) -> a ∇log h` of equation (2): the forward bridge's drift is `f` plus this.
+
+        `h(t, x)` is the likelihood of `target`, seen as in `sample`, given the state `x` at a time
+        `t` before the end. This may train. The function takes states on the target's grid, and
+        works under `jax.jit` and `jax.vmap`.
+        """
+        observation = self._observe(target, noise, observed)
+        shape = observation.values.shape
+        guide = self._served(shape, start, lambda own: own.doob_drift(observation, progress))
+
+        def doob_drift(t: Any, x: Any) -> Array:
+            if not isinstance(x, jax.Array):
+                x = arguments.finite_array("x", x)
+            if x.shape != shape:
+                raise InputError(f"x must have the target's shape, {shape}, not {x.shape}")
+            if not isinstance(t, jax.core.Tracer):
+                t = arguments.finite("t", t)
+                if not 0 <= t < self.duration:
+                    raise InputError(
+                        f"t must be at least 0 and below the duration, {self.duration:g}, not {t:g}"
+                    )
+            return guide(t, x)
+
+        return doob_drift
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `load` opens."""
         fitted = self._fitted
