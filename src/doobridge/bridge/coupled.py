@@ -158,7 +158,7 @@ class CoupledChain(eqx.Module):
         return self.motion.travel[half]
 
     def _modal(self, z: State) -> Array:
-        return self.modes.analysis(z[None].astype(jnp.float32), z.shape[-1])
+        return self.modes.analysis(z[None].astype(jnp.float32))
 
     def _spatial(self, blocks: Array) -> State:
         return self.modes.synthesis(blocks, self.motion.shape)[0]
@@ -238,8 +238,8 @@ _travel = compiled_loop(Exponential.travel)
 
 def _measure(stepper: Exponential, steps: int) -> tuple[CoupledChain, list[Measured]]:
     shape, dt = stepper.origin.shape, float(stepper.h) * stepper.substeps
-    modes = Modes.of(np.asarray(stepper.linear, float), shape[-1])
-    size = 60.0 * steps * math.prod(shape) ** 2 / modes.blocks
+    modes = Modes.of(stepper)
+    size = 60.0 * steps * math.prod(shape) ** 2 / len(modes.order)
     limits.fit_in_memory(size, "the reversed steps", "use a coarser grid or fewer `steps`")
     travel = np.asarray(_travel(stepper, np.zeros((steps + 1, *shape), np.float32)))
     rows = list(regressed(stepper, modes, travel))
@@ -249,7 +249,8 @@ def _measure(stepper: Exponential, steps: int) -> tuple[CoupledChain, list[Measu
         stepper.process, stepper.grid, stepper.origin, halves, dt, zeros, stepper.bounds
     )
     table = jax.tree.map(lambda *column: np.stack(column), *(row.reversal for row in rows))
-    modes = replace(modes, basis=modes.basis.astype(np.float32))
+    if modes.basis is not None:
+        modes = replace(modes, basis=modes.basis.astype(np.float32))
     push = np.zeros((steps, shape[-1]), np.float32)
     # A linear drift is reversed exactly, and white noise drives every mode.
     replays = max(row.curvature for row in rows) > _STRAIGHT and np.abs(table.unforced).max() > 0.1

@@ -80,7 +80,7 @@ class Bridge:
     starts: Float[np.ndarray, "members *grid d"] | None = None
     central: "Bridge | None" = None
     evidence: Evidence | None = None
-    _grids: dict[Shape, OnGrid] = field(default_factory=dict, repr=False)
+    _grids: dict[tuple[Shape, bool], OnGrid] = field(default_factory=dict, repr=False)
 
     @cached_property
     def moments(self) -> Moment:
@@ -120,7 +120,8 @@ class Bridge:
         return self.variant(law=self.law.refined(factor), balance=balance)
 
     def on(self, shape: Shape) -> OnGrid:
-        if shape not in self._grids:
+        # A copy with an operator shares these, and needs its view on other grids too.
+        if (key := (shape, shape != self.training_grid and self.operator is None)) not in self._grids:
             # These are constants even when `drift` is called under the user's own `jax.jit`.
             with jax.core.eval_context():
                 frame = self._prepare(shape)
@@ -128,8 +129,8 @@ class Bridge:
                 raise DivergenceError(
                     f"the drift explodes on a grid of {shape} points: fit again with more `steps`"
                 )
-            self._grids[shape] = frame
-        return self._grids[shape]
+            self._grids[key] = frame
+        return self._grids[key]
 
     def coarse(
         self, states: Float[np.ndarray, "n *grid d"], smoothed: bool = False

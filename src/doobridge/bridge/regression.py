@@ -115,12 +115,8 @@ class _Carried(NamedTuple):
 
 def regressed(stepper: Exponential, modes: Modes, travel: np.ndarray) -> Iterator[Measured]:
     """For each step in turn. `travel` is the noise-free path, `(steps + 1, *grid, d)`."""
-    from scipy.linalg import expm
-
     shape, dt = stepper.origin.shape, float(stepper.h) * stepper.substeps
-    d, linear = shape[-1], np.asarray(stepper.linear, float) * dt
-    decay = modes.diagonal(expm(linear), d)
-    rates = np.maximum(-np.diagonal(modes.diagonal(linear, d), axis1=1, axis2=2), 0)
+    d, (decay, rates) = shape[-1], modes.linear_step(stepper)
     z, white = np.zeros((_PATHS, *shape), np.float32), _white(stepper.dw_shape)
     carried = _Carried(0 * decay, 0 * decay, np.zeros((2, 3)))
     for i in range(len(travel) - 1):
@@ -135,7 +131,7 @@ def regressed(stepper: Exponential, modes: Modes, travel: np.ndarray) -> Iterato
         unit = np.hypot(spread, _ROUNDING * np.abs(travel[i + 1]).reshape(-1, d).max(axis=0))
         unit = np.where(unit > 0, unit, unit.max() or 1).repeat(decay.shape[-1] // d)
         square, across = np.outer(unit, unit), np.outer(unit, 1 / unit)
-        values = [modes.analysis(x, d) / unit for x in (z, *states)]
+        values = [modes.analysis(x) / unit for x in (z, *states)]
         means = [x.mean(axis=1, keepdims=True) for x in values]
         samples = _Samples(*(x - mean for x, mean in zip(values, means, strict=True)))
 

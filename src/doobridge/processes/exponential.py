@@ -21,14 +21,15 @@ from doobridge import limits
 from doobridge.devices import compiled_loop
 from doobridge.domains import Grid, Shape
 from doobridge.errors import DivergenceError, InputError
-from doobridge.numerics import matrix_power, ratio
+from doobridge.numerics import matrix_power, mean_decay, ratio
 from doobridge.processes.base import Process, State
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.confinement import clipped, is_undefined, reflected
 from doobridge.processes.coupling import jacobian, whole_drift
 from doobridge.processes.randomness import Stream, normal, random_key
 
-MOST_VALUES = 4096
+# The values beyond which a declared damping is not made a dense matrix, and no other drift can be.
+_DENSE, MOST_VALUES = 256, 2048
 _MOST_SUBSTEPS, _PATHS = 256, 96
 # What halving the step may change: the mean, in deviations, and a variance, as a share.
 _MEAN, _VARIANCE, _STANDARD_ERRORS = 0.01, 0.02, 3.0
@@ -39,7 +40,10 @@ Matrix = Float[Array, "values values"]
 
 
 class Exponential(eqx.Module):
-    """Methods act on one deviation `y = x - origin`. A step is `substeps` of length `h`."""
+    """Methods act on one deviation `y = x - origin`. A step is `substeps` of length `h`.
+
+    If `is_modal`, `L` is the declared damping alone, and each matrix is its diagonal in the modes.
+    """
 
     process: Process
     grid: Grid
@@ -51,6 +55,7 @@ class Exponential(eqx.Module):
     second: Matrix
     second_of_linear: Matrix
     noise_gain: Matrix
+    is_modal: bool = eqx.field(static=True)
     substeps: int = eqx.field(static=True, default=1)
 
     @classmethod
@@ -64,19 +69,24 @@ class Exponential(eqx.Module):
         steps: int,
     ) -> "Exponential":
         """With the fewest substeps in each of the `steps` that halving them does not improve."""
-        if start.size > MOST_VALUES:
+        damping = process.damping(grid)
+        if is_modal := bool(damping) and start.size > _DENSE:
+            linear = -np.broadcast_to(np.asarray(damping.rates, float), start.shape)
+        elif start.size > MOST_VALUES:
             raise InputError(
                 f"a drift that couples the points takes up to {MOST_VALUES} values, and this grid "
-                f"has {start.size}: use a coarser one"
+                f"has {start.size}: use a coarser one, or give the Laplacian as `diffusivity`"
             )
-        linear = np.asarray(jacobian(process, duration / 2, start, grid), float)
-        linear = np.where(np.isfinite(linear), linear, 0)
+        else:
+            linear = np.asarray(jacobian(process, duration / 2, start, grid), float)
+            linear = np.where(np.isfinite(linear), linear, 0)
 
         def cut(substeps: int) -> "Exponential":
             h = duration / (steps * substeps)
             with np.errstate(over="ignore", invalid="ignore"):
-                matrices = [m.astype("f4") for m in (linear, *_gains(linear, h, start.shape[-1]))]
-            return cls(*jax.device_put((process, grid, start, bounds, h, *matrices)))
+                gains = _modal_gains(linear, h) if is_modal else _gains(linear, h, start.shape[-1])
+                matrices = [matrix.astype("f4") for matrix in (linear, *gains)]
+            return cls(*jax.device_put((process, grid, start, bounds, h, *matrices)), is_modal)  # type: ignore[call-arg]
 
         substeps, coarse, key = 1, cut(1), random_key(0, Stream.PILOT)
         while substeps <= _MOST_SUBSTEPS:
@@ -103,6 +113,8 @@ class Exponential(eqx.Module):
 
     def substep(self, j: Array, y: State, dw: Array | None) -> State:
         def times(matrix: Matrix, state: State) -> State:
+            if self.is_modal:
+                return self.process.damping(self.grid).mix((matrix, state)).astype(y.dtype)
             return (matrix @ state.ravel().astype(y.dtype)).reshape(y.shape)
 
         def drift(t: Array, y: State) -> State:
@@ -143,6 +155,12 @@ class Exponential(eqx.Module):
 def _finite(values: Array) -> Array:
     """For a predictor, which may lie where the path itself cannot go."""
     return jnp.where(jnp.isnan(values), 0, values)
+
+
+def _modal_gains(linear: np.ndarray, h: float) -> tuple[np.ndarray, ...]:
+    first = mean_decay(exponent := -linear * h)
+    second = np.where(exponent > 1e-6, ratio(1 - first, exponent), 0.5)
+    return h * first, h * second, h * second * linear, np.sqrt(h * mean_decay(2 * exponent))
 
 
 def _gains(linear: np.ndarray, h: float, d: int) -> tuple[np.ndarray, ...]:

@@ -49,6 +49,8 @@ def is_linear(
     """Whether the noise stays constant and the drift affine, far beyond where typical paths go."""
     if process.is_linear:
         return True
+    if process.state_space() is not None:
+        return False  # a bound reflects
     leap = np.maximum(1e3 * spread, np.abs(start).max()) * np.cos(np.arange(start.size)).reshape(
         start.shape
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -48,9 +49,9 @@ def simulate(
     key = random_key(seed, Stream.SIMULATION)
     moved, near = process.recentred(start)
     slots = slots_of(kept, steps)
-    bounds, stepper = state_space(process, start, grid, duration), None
-    is_small = start.size <= MOST_VALUES or not process.damping(grid)
-    if is_small and is_coupled(process, start, grid, duration):
+    bounds, stepper = _state_space(process, start, grid, duration), None
+    can_be_exact = start.size <= MOST_VALUES or bool(process.damping(grid))
+    if can_be_exact and is_coupled(process, start, grid, duration):
         stepper = Exponential.of(process, start, grid, bounds, duration, steps)
 
     def run(paths: np.ndarray) -> Array:
@@ -80,6 +81,19 @@ def checked_problem(
         bounds.check("start", start)
     check_process(process, start, Grid.of(domain, start.shape[:-1]), duration)
     return start, domain, duration, steps
+
+
+def _state_space(process: Process, start: np.ndarray, grid: Grid, duration: float) -> Bounds | None:
+    """From a coarse grid where that will do, as the search could cost more than a few paths."""
+    domain = grid.domain
+    coarse = tuple(min(size, domain.training_sizes[0]) for size in grid.shape)
+    if domain.has_every_grid and coarse != grid.shape and process.known_variance() is None:
+        with suppress(InputError):
+            some = domain.interpolate(start, coarse)
+            if (bounds := state_space(process, some, Grid.of(domain, coarse), duration)) is not None:
+                bounds.check("start", start)
+            return bounds
+    return state_space(process, start, grid, duration)
 
 
 @partial(compiled_loop, static="kept")
