@@ -121,7 +121,9 @@ class Bridge:
 
     def on(self, shape: Shape) -> OnGrid:
         # A copy with an operator shares these, and needs its view on other grids too.
-        if (key := (shape, shape != self.training_grid and self.operator is None)) not in self._grids:
+        if (
+            key := (shape, shape != self.training_grid and self.operator is None)
+        ) not in self._grids:
             # These are constants even when `drift` is called under the user's own `jax.jit`.
             with jax.core.eval_context():
                 frame = self._prepare(shape)

@@ -52,7 +52,9 @@ class Modes(eqx.Module):
         n, d = len(states), states.shape[-1]
         if self.basis is None:
             modes = _modal(self.domain, states)
-            return self._blocked(np.array(modes, float) if isinstance(states, np.ndarray) else modes)
+            return self._blocked(
+                np.array(modes, float) if isinstance(states, np.ndarray) else modes
+            )
         values = states.reshape(n, -1, d).swapaxes(1, 2).reshape(n * d, -1)
         return self._blocked((values @ self.basis).reshape(n, d, -1).swapaxes(1, 2))
 

@@ -27,6 +27,8 @@ class Settings:
     plain_steps: sample by plain reverse Euler steps, which miss the start by one step's noise.
     far_targets: train anew for a target beyond the training paths, before sampling to it.
     geodesic: show a flow's operator how the most likely path to each state bends.
+    pointwise: let the operator see each point alone, as is enough for that point's own law if the
+        drift and the size of the noise are pointwise.
     width: the operator's channels.
     levels: how many times the operator halves the grid.
     iterations: the optimiser's steps; 0 leaves the operator untrained. By default 3,000, or 700
@@ -43,6 +45,7 @@ class Settings:
     plain_steps: bool = False
     far_targets: bool = True
     geodesic: bool = True
+    pointwise: bool = False
     width: int = 24
     levels: int = 2
     iterations: int | None = None
@@ -55,7 +58,14 @@ class Settings:
         for name, ends in _RANGES.items():
             if getattr(self, name) is not None or name in ("width", "levels"):
                 object.__setattr__(self, name, arguments.whole(name, getattr(self, name), *ends))
-        for name in ("known_part", "mirrored", "plain_steps", "far_targets", "geodesic"):
+        for name in (
+            "known_part",
+            "mirrored",
+            "plain_steps",
+            "far_targets",
+            "geodesic",
+            "pointwise",
+        ):
             object.__setattr__(self, name, bool(getattr(self, name)))
         object.__setattr__(self, "blur", abs(arguments.finite("blur", self.blur)))
         rate = arguments.positive("learning_rate", self.learning_rate)

@@ -33,6 +33,9 @@ _FAINTEST = 0.003
 _EXACT = 1e-3
 # The size of what a regression leaves to learn. Antithetic pairs cancel too little to show it.
 _BEYOND_REGRESSION = 0.5
+# A coupled field's operator is blind to modes with this share of the largest one's variance. Its
+# known part already has what is linear in them, and the rest is a feedback of high gain.
+_HIDDEN = 0.01
 # Labels have unit size and an operator that outputs zero has loss zero, so these are far worse.
 _DIVERGED, _WORSE_THAN_NOTHING = 10.0, 0.1
 
@@ -79,7 +82,7 @@ def train(
             return whole_paths(chain, population, count, key, random)
         chosen = random.permutation(len(examples.step))[:count]
         examples = jax.tree.map(lambda part: part[chosen], examples)
-        return _blurred(bridge, examples, random) if settings.blur else examples
+        return _blurred(bridge, examples, random)
 
     operator = view.new_operator(settings.width, generator(seed, Stream.WEIGHTS))
     rates = learning_rates(settings.learning_rate, rounds * length).reshape(rounds, length)
@@ -135,26 +138,38 @@ def label_scale(pairs: Examples, spread: np.ndarray) -> Float[np.ndarray, " d"]:
 def _metric(bridge: Bridge, examples: Examples) -> Float[np.ndarray, "points points"]:
     """The loss's norm. It lifts the faint modes, which carry the roughness but little variance."""
     root = np.sqrt(bridge.domain.quadrature(bridge.training_grid))
-    if not bridge.settings.mirrored:
-        return np.diag(root**2).astype(np.float32)
-    z = examples.deviation[:, 0] * bridge.moments.inverse_spread[examples.step[:, 0], None]
-    if is_coupled := isinstance(bridge.law, CoupledLaw):
+    if isinstance(bridge.law, CoupledLaw):
         # The noise that a pair leaves is that of the state, but far more in the stiff modes.
-        z = examples.label.mean(axis=1)
-    z = z.swapaxes(0, 1).reshape(len(root), -1) * root[:, None]
-    spectrum, axes = np.linalg.eigh(z @ z.T / z.shape[1])
-    if is_coupled:
+        spectrum, axes = _principal(examples.label.mean(axis=1) * root[:, None])
         weights = (np.maximum(spectrum, 0) + _FAINTEST) ** -0.5
         weights /= max(weights @ spectrum, 1)
-        return (np.outer(root, root) * (axes * weights @ axes.T)).astype(np.float32)
-    weights = (spectrum / spectrum[-1] + _FAINTEST) ** (0 if bridge.settings.blur else -0.5)
-    weights /= weights @ spectrum / spectrum.sum()
+    elif bridge.settings.pointwise or not bridge.settings.mirrored:
+        return np.diag(root**2).astype(np.float32)
+    else:
+        spectrum, axes = _principal(_scores(bridge, examples) * root[:, None])
+        weights = (spectrum / spectrum[-1] + _FAINTEST) ** (0 if bridge.settings.blur else -0.5)
+        weights /= weights @ spectrum / spectrum.sum()
     return (np.outer(root, root) * (axes * weights @ axes.T)).astype(np.float32)
 
 
+def _scores(bridge: Bridge, examples: Examples) -> Float[np.ndarray, "n points d"]:
+    return examples.deviation[:, 0] * bridge.moments.inverse_spread[examples.step[:, 0], None]
+
+
+def _principal(values: Float[np.ndarray, "n points d"]) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of the mean products between points."""
+    rows = values.swapaxes(0, 1).reshape(values.shape[1], -1)
+    return np.linalg.eigh(rows @ rows.T / rows.shape[1])
+
+
 def _blurred(bridge: Bridge, pairs: Examples, random: np.random.Generator) -> Examples:
+    blur = bridge.settings.blur
+    if isinstance(bridge.law, CoupledLaw):
+        blur += math.sqrt(_HIDDEN * _principal(_scores(bridge, pairs))[0][-1])
+    if not blur:
+        return pairs
     # The same for both members of a pair, so that their noise still cancels.
-    noise = random.normal(0, bridge.settings.blur, pairs.deviation[:, :1].shape)
+    noise = random.normal(0, blur, pairs.deviation[:, :1].shape)
     noise *= bridge.law.spread[pairs.step[:, :1], None]
     return pairs._replace(deviation=pairs.deviation + noise.astype(np.float32))
 

@@ -103,7 +103,10 @@ class View(eqx.Module):
             sight = law.sight
         elif damping := process.damping(Grid.of(domain, training_grid)):
             sight = _sight(damping, training_grid)
-        plan = Plan.of(domain, grid, training_grid, settings.levels)
+        if settings.pointwise:
+            plan = Plan.pointwise(math.prod(grid), settings.levels)
+        else:
+            plan = Plan.of(domain, grid, training_grid, settings.levels)
         parts = (
             np.hstack(features),
             ratio(1, reach),

@@ -22,7 +22,7 @@ from doobridge.bridge.untrained import from_one_start
 from doobridge.domains import Grid
 from doobridge.errors import DivergenceError
 from doobridge.model.vouching import Trial, is_refused, vouched
-from doobridge.processes.probe import is_linear
+from doobridge.processes.probe import is_linear, is_pointwise
 
 _FINE_STEPS, _BLUR, _LONGER = 100, 0.15, 3
 
@@ -111,6 +111,21 @@ def _with_shorter_steps(blank: Bridge) -> Bridge | None:
     return blank.refined(factor) if factor > 1 else None
 
 
+def _with_pointwise_operator(blank: Bridge) -> Bridge | None:
+    """Under a pointwise drift and a few noises, the states lie close to a curved surface, and the
+    exact reverse drift holds them there by a feedback of high gain. Each point's own needs none.
+    """
+    process, grid = blank.process, Grid.of(blank.domain, blank.training_grid)
+    # A model has one kind of operator, so a far target's follows the typical one.
+    if blank.law.damped or blank.target is not None or blank.settings.pointwise:
+        return None
+    if process.smoothness_in_space() is not None or math.prod(grid.shape) == 1:
+        return None
+    if not is_pointwise(process, blank.on(grid.shape).start, grid, blank.law.duration):
+        return None
+    return blank.variant(settings=replace(blank.settings, pointwise=True))
+
+
 def _with_blur(blank: Bridge) -> Bridge | None:
     """A nonlinear drift moves faint modes that the noise hardly reaches. The exact reverse drift
     steers them with a feedback of high gain, and a learned one can overshoot. An operator trained
@@ -118,7 +133,7 @@ def _with_blur(blank: Bridge) -> Bridge | None:
     """
     # A flow's operator is smoothed in space, and a single value has no faint modes.
     is_stable = blank.process.smoothness_in_space() is not None or blank.start.size == 1
-    if is_stable or blank.settings.blur:
+    if is_stable or blank.settings.blur or blank.settings.pointwise:
         return None
     return replace(blank, settings=replace(blank.settings, blur=_BLUR))
 
@@ -131,6 +146,7 @@ def _with_more_work(blank: Bridge) -> Bridge:
 
 _REMEDIES: dict[str, Callable[[Bridge], Bridge | None]] = {
     "shorter steps": _with_shorter_steps,
+    "a pointwise operator": _with_pointwise_operator,
     "blur": _with_blur,
     "more iterations on half the step": _with_more_work,
 }

@@ -46,6 +46,12 @@ class Plan(eqx.Module):
         return cls(way, (way,) * levels, (way,) * levels)
 
     @classmethod
+    def pointwise(cls, points: int, levels: int) -> Self:
+        """The same layers, with nothing that passes from one point to another."""
+        way = Passage(np.zeros((1, 2, points), "f4"), np.zeros((points, 1, 2), "f4"), None)
+        return cls(way, (way,) * levels, (way,) * levels)
+
+    @classmethod
     def of(cls, domain: Domain, grid: Shape, training_grid: Shape, levels: int) -> Self:
         def shrunk(factor: float) -> Shape:
             return tuple(max(math.ceil(factor * n), domain.least_points) for n in training_grid)

@@ -90,7 +90,9 @@ def _state_space(process: Process, start: np.ndarray, grid: Grid, duration: floa
     if domain.has_every_grid and coarse != grid.shape and process.known_variance() is None:
         with suppress(InputError):
             some = domain.interpolate(start, coarse)
-            if (bounds := state_space(process, some, Grid.of(domain, coarse), duration)) is not None:
+            if (
+                bounds := state_space(process, some, Grid.of(domain, coarse), duration)
+            ) is not None:
                 bounds.check("start", start)
             return bounds
     return state_space(process, start, grid, duration)
