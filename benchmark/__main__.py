@@ -23,6 +23,7 @@ from benchmark.speed import speed
 from benchmark.surfaces import meshes, surfaces
 from benchmark.textbook.report import textbook
 from benchmark.timing import yardstick
+from benchmark.user_spdes import user_spdes
 
 PARTS = {
     part.__name__: part
@@ -50,6 +51,7 @@ PARTS = {
         heat,
         allen_cahn,
         transition,
+        user_spdes,
         surfaces,
         meshes,
         populations,

@@ -221,6 +221,8 @@ def user_spdes(options):
     cases = [(name, equation, 64, (64, 128)) for name, equation in TEXTBOOK.items()]
     cases += [(name, equation, points, (points,)) for name, (equation, points) in OTHERS.items()]
     for name, equation, trained, grids in cases:
+        if options.only and not any(word in name for word in options.only):
+            continue
         references = [equation.solve(points, 2000) for points in grids]
         for seed in options.seeds:
             model = None

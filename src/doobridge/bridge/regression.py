@@ -34,8 +34,8 @@ _PATHS = 2048
 _RIDGE = 1e-4
 # So they do where the variance is less than this many times what `r` has fed.
 _DOUBT = 3.0
-# The share of the largest noise that `η` has in every direction.
-_FAINT = 1e-5
+# `η` has these shares of the largest noise, and of the largest that varies with the state.
+_FAINT, _BORROWED = 1e-5, 0.1
 # A mode is driven where a step's noise outweighs this share of the variance of `r`.
 _FEEDING = 0.1
 # A spread below this share of the way travelled is not resolved by float32.
@@ -87,7 +87,7 @@ class Measured(NamedTuple):
 
 class _Samples(NamedTuple):
     """Centred, `(blocks, paths, size)`: a state; the next after `dw` and after `-dw`; a noise-free
-    step from each of those; and `g ξ` at the first.
+    step from each of those; `g ξ` at the first; and what `g ξ` at the mean state leaves of that.
     """
 
     now: np.ndarray
@@ -96,13 +96,14 @@ class _Samples(NamedTuple):
     ahead: np.ndarray
     opposite: np.ndarray
     noise: np.ndarray
+    varying: np.ndarray
 
 
 class _Carried(NamedTuple):
     """From one step to the next.
 
     `missing` is the true covariance less the ensemble's, whose state and noise are correlated by
-    chance. `nonlinear` is the covariance that `r` has fed. `equations` are those for the mixture.
+    chance. `nonlinear` is the covariance that is not Gaussian. `equations` fit the mixture.
     """
 
     missing: Blocks
@@ -163,7 +164,7 @@ def _fitted(
 
     `decay` is the linear drift's step and `rates` its damping in each mode, per step.
     """
-    now, plus, minus, ahead, opposite, noise = samples
+    now, plus, minus, ahead, opposite, noise, varying = samples
     middle, kick, eye = (plus + minus) / 2, (plus - minus) / 2, np.eye(decay.shape[-1])[None]
     seen, seen_after, fresh, power = (_product(x, x) for x in (now, plus, kick, noise))
 
@@ -197,7 +198,10 @@ def _fitted(
 
     shared = contraction @ _product(plus, rest) @ response.mT
     made = contraction @ after @ contraction.mT + response @ feed @ response.mT + shared + shared.mT
-    faint = _FAINT * spectrum.max() or 1.0
+    # Noise that a mode has only through the state is a product of Gaussians, with heavy tails.
+    borrowed = np.sum(axes * (_product(varying, varying) @ axes), axis=1)
+    faint = _FAINT * spectrum.max() + _BORROWED * borrowed.max() or 1.0
+    heavy = axes * np.minimum(ratio(borrowed, spectrum), 1)[:, None] ** 2 @ axes.mT
     gain = matrix_power(before - made, 0.5) @ (axes / np.sqrt(spectrum + faint)[:, None] @ axes.mT)
 
     # Within its own step, the noise already reaches the fed modes through the drift.
@@ -212,7 +216,7 @@ def _fitted(
         # Weighted by the variance, or the many stiff modes would speak for the few large ones.
         np.array([np.sum(matrix * after, axis=(0, 2)) for matrix in (fresh, after)]),
         math.sqrt(ratio(np.sum(rest**2), np.sum(plus**2))),
-        _Carried(after - seen_after, summed @ feed @ summed.mT, equations),
+        _Carried(after - seen_after, summed @ feed @ summed.mT + heavy @ after @ heavy, equations),
     )
 
 
@@ -251,7 +255,7 @@ def _white(shape: tuple[int, ...]) -> Iterator[np.ndarray]:
 
 @compiled_loop
 def _advance(stepper: Exponential, i: Array, centres: Array, z: Array, dw: Array) -> Array:
-    """The states after `dw` and after `-dw`, a noise-free step from each, and the first's noise."""
+    """The states after `dw` and after `-dw`, a noise-free step from each, and two noises."""
 
     def one(z: Array, dw: Array) -> Array:
         both = jax.vmap(stepper.step, (None, None, 0))(i, centres[0] + z, jnp.stack([dw, -dw]))
@@ -261,5 +265,7 @@ def _advance(stepper: Exponential, i: Array, centres: Array, z: Array, dw: Array
     states = jax.vmap(one, out_axes=1)(z, dw)
     # Another path's `dw`, as a path's own is correlated with its state.
     t, others = (i + 0.5) * stepper.substeps * stepper.h, jnp.roll(dw[:, 0], 1, axis=0)
-    noise = jax.vmap(stepper.noise, (None, 0, 0))(t, centres.mean(axis=0)[None] + states[0], others)
-    return jnp.concatenate([states, noise[None].astype(states.dtype)])
+    y = centres.mean(axis=0)[None] + states[0]
+    noise = jax.vmap(stepper.noise, (None, 0, 0))(t, y, others)
+    usual = jax.vmap(stepper.noise, (None, None, 0))(t, y.mean(axis=0), others)
+    return jnp.concatenate([states, jnp.stack([noise, noise - usual]).astype(states.dtype)])

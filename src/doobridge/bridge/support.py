@@ -24,6 +24,8 @@ _ADVICE = "If the target was measured with error, give `noise`"
 
 def check_support(bridge: Bridge, targets: Float[np.ndarray, "n *grid d"]) -> None:
     """What can be told with no search. A model with a coverage searches where that ends."""
+    if (bounds := bridge.process.state_space()) is not None:
+        bounds.check("the target", targets)
     if bridge.process.smoothness_in_space() is not None:
         _check_order(bridge, targets)
     elif bridge.coverage is None and bridge.process.known_variance() is None:

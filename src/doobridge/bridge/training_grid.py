@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from doobridge.bridge.gauge import local_power
 from doobridge.devices import compiled
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import InputError
@@ -92,7 +93,15 @@ def _is_alike(process: Process, start: np.ndarray, domain: Domain, duration: flo
     has_own = math.prod(process.dw_shape(grid, start.shape[-1])) >= math.prod(grid.shape)
     if not has_own or process.smoothness_in_space() is not None:
         return False
-    return is_pointwise(process, start, grid, duration)
+    # Noise that is divided by the root of the spacing is not the same on two grids.
+    coarse, middle = _capped(domain.training_sizes[0], grid.shape), np.array([duration / 2])
+    own, other = (
+        np.mean(
+            local_power(process, domain.interpolate(start, g)[None], Grid.of(domain, g), middle)
+        )
+        for g in (grid.shape, coarse)
+    )
+    return bool(abs(own - other) <= 0.1 * own) and is_pointwise(process, start, grid, duration)
 
 
 def _capped(size: int, own: Shape) -> Shape:

@@ -104,7 +104,7 @@ class View(eqx.Module):
         elif damping := process.damping(Grid.of(domain, training_grid)):
             sight = _sight(damping, training_grid)
         if settings.pointwise:
-            plan = Plan.pointwise(math.prod(grid), settings.levels)
+            plan = Plan.pointwise(settings.levels, math.prod(grid))
         else:
             plan = Plan.of(domain, grid, training_grid, settings.levels)
         parts = (

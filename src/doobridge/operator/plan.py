@@ -40,15 +40,11 @@ class Plan(eqx.Module):
     up: tuple[Passage, ...]
 
     @classmethod
-    def pointwise(cls, levels: int) -> Self:
-        """For a state that is one point. It has no modes, so the operator is a plain network."""
-        way = Passage(np.zeros((0, 2, 1), np.float32), np.zeros((1, 0, 2), np.float32), None)
-        return cls(way, (way,) * levels, (way,) * levels)
-
-    @classmethod
-    def pointwise(cls, points: int, levels: int) -> Self:
-        """The same layers, with nothing that passes from one point to another."""
-        way = Passage(np.zeros((1, 2, points), "f4"), np.zeros((points, 1, 2), "f4"), None)
+    def pointwise(cls, levels: int, points: int = 1) -> Self:
+        """With no modes, so the operator is a plain network on each point alone."""
+        way = Passage(
+            np.zeros((0, 2, points), np.float32), np.zeros((points, 0, 2), np.float32), None
+        )
         return cls(way, (way,) * levels, (way,) * levels)
 
     @classmethod

@@ -16,29 +16,34 @@ from doobridge.processes.randomness import Stream, generator
 _PROBES = 8
 # Up to this many values are a vector, whose few interactions an explicit step can take.
 _VECTOR = 16
+# A neighbour has more than this share of all that a point does to the others.
+_STENCIL = 0.2
 
 
 def is_coupled(process: Process, start: np.ndarray, grid: Grid, duration: float) -> bool:
-    """Whether one value moves another place's by as much as itself within the duration.
+    """Whether the drift has a stencil, or one place moves another as far as itself in the duration.
 
     The places are the points, or the components of a single point. A mean over the grid does not
-    count: each point's part in it is small.
+    count: each point's part in it is small, and it grows no stiffer on a finer grid.
     """
     # A built-in process declares its stiff part, and the noise in each of its modes.
     if not process.has_drift or process.known_variance() is not None:
         return False
     if process.damping(grid):
         return True
-    if start.size <= _VECTOR:
-        return False
     points = math.prod(grid.shape)
+    is_field = points > 1 and grid.domain.has_every_grid
+    if start.size <= _VECTOR and not is_field:
+        return False
     places = np.arange(start.size) // (start.shape[-1] if points > 1 else 1)
     chosen = np.resize(spaced(start.size, _PROBES), _PROBES)
     # Also as far away as the noise goes, since a product such as `x x'` is flat at zero.
     dw = generator(0, Stream.PILOT).normal(size=process.dw_shape(grid, start.shape[-1]))
     slopes = np.array(_slopes(process, start, grid, duration, dw, chosen), float)
     slopes[:, places[chosen, None] == places] = 0
-    return bool(np.nan_to_num(np.abs(slopes), posinf=0).max() * duration > 1)
+    slopes = np.nan_to_num(np.abs(slopes), posinf=0)
+    has_stencil = is_field and np.any(slopes.max(axis=2) > _STENCIL * slopes.sum(axis=2))
+    return bool(has_stencil or slopes.max() * duration > 1)
 
 
 def whole_drift(process: Process, t: Array, x: State, grid: Grid) -> State:
