@@ -7,9 +7,15 @@ from benchmark.drift import ellipse
 from benchmark.observations import (
     gaussian_case,
     geometric_case,
+    hidden_case,
     importance_sampling,
     moment_errors,
+    noisy_flow_case,
 )
+from doobridge.guides.guided import Scheme
+from doobridge.inference import conditioned, guided_calibration
+from doobridge.inference.guiding import Conditioning, Proposal, fit_guide
+from doobridge.inference.observation import Observation
 from doobridge.shapes.generated import butterfly
 
 
@@ -44,8 +50,68 @@ def test_a_nonlinear_posterior_agrees_with_importance_sampling(geometric_model):
     errors = moment_errors(paths.values, mean, spread)
     assert errors[0] < 0.1
     assert errors[1] < 0.08
+    assert paths.diagnostics["total_variation"] <= 0.02
+    blocks = model.stream(target, n=3000, times=[0.5, 1], noise=noise, observed=seen, memory=1e-4)
+    np.testing.assert_array_equal(np.concatenate([b.values for b in blocks]), paths.values)
     result = model.log_likelihood(target, noise=noise, observed=seen)
     assert result.value == pytest.approx(evidence, abs=0.05 + 4 * result.standard_error)
+
+
+def test_a_hidden_bistable_field_keeps_its_modes():
+    case = model, target, seen, noise = hidden_case(iterations=0)
+    share = importance_sampling(*case, 30_000, of=lambda x: 1.0 * (x[:, 1, 0, 1] < 0))[0]
+    paths = model.sample(target, n=512, times=[2], noise=noise, observed=seen)
+    # The reference has over 1,000 effective paths.
+    tolerance = 3.5 * np.sqrt(share * (1 - share) * (1 / 512 + 1 / 1000))
+    assert np.mean(paths.values[:, 0, 0, 1] < 0) == pytest.approx(share, abs=tolerance)
+    assert paths.diagnostics["guides"] > 1
+
+    random = np.random.default_rng(0)
+    problem = Conditioning.of(model._bridge, Observation.of(target, noise, seen), True, 512)
+    one_guide = fit_guide(problem, random).run(Scheme.PLAIN, random)
+    ends = problem.solver.ends(one_guide.states[-1])
+    assert np.mean(ends[:, 1] < 0) < share - tolerance
+
+
+def test_a_weak_flow_on_many_points_has_its_gaussian_likelihood():
+    model, target, noise, limit = noisy_flow_case(0.005, 400, seed=0)
+    result = model.log_likelihood(target, noise=noise)
+    # The limit's own error is of the order of the strain, 1%, in each of some 40 directions.
+    assert result.value == pytest.approx(limit, abs=0.2 + 4 * result.standard_error)
+    assert abs(model.log_likelihood(target, noise=1.2 * noise).value - limit) > 5
+
+
+def test_data_that_contradict_the_noise_are_met_within_it_or_refused():
+    model, target, seen, *_ = gaussian_case(noise=0.02)
+    rough = np.random.default_rng(0).normal(target, 0.02)
+    paths = model.sample(rough, n=256, times=[1], noise=0.001, observed=seen)
+    misfits = (paths.values[:, 0] - rough)[:, seen]
+    assert np.sqrt(np.mean(misfits**2)) == pytest.approx(0.001, rel=0.05)
+    assert paths.diagnostics["fine_detail"] == pytest.approx(0.02, rel=0.5)
+    agreeing = model.sample(rough, n=256, times=[1], noise=0.02, observed=seen)
+    assert "fine_detail" not in agreeing.diagnostics.evidence
+    with pytest.raises(db.InputError, match=r"A `noise` of \S+ would fit"):
+        model.sample(100 * rough, n=256, noise=0.001, observed=seen)
+
+
+def test_without_weights_a_calibration_passes_right_paths_and_refuses_narrow_ones(monkeypatch):
+    model, target, seen, *_ = gaussian_case(noise=0.02)
+    monkeypatch.setattr(conditioned, "_corrected", lambda *_: iter(()))
+    evidence = model.sample(target, n=256, times=[1], noise=0.02, observed=seen).diagnostics
+    assert evidence["z"] == pytest.approx(1, abs=3.5 * evidence["z_error"])
+
+    class Narrow(Proposal):
+        def run(self, *arguments):
+            found = super().run(*arguments)
+            middle = found.states.mean(axis=1, keepdims=True)
+            return found._replace(states=middle + 0.6 * (found.states - middle))
+
+    def narrow(*arguments, **keywords):
+        return Narrow(**vars(fit_guide(*arguments, **keywords)))
+
+    monkeypatch.setattr(guided_calibration, "fit_guide", narrow)
+    with pytest.raises(db.InputError, match="times their own spread"):
+        model.sample(target, n=256, times=[1], noise=0.02, observed=seen)
 
 
 def test_a_damaged_wing_is_completed():
@@ -61,6 +127,7 @@ def test_a_damaged_wing_is_completed():
     assert not db.crosses_itself(ends).any()
 
 
+@pytest.mark.slow
 def test_the_scallops_of_a_real_wing_are_not_extrapolated_into_a_gap(data):
     start, target = papilio(data)[0][:2, ::4]
     seen = (np.arange(250) < 38) | (np.arange(250) >= 72)

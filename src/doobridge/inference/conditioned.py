@@ -124,7 +124,8 @@ def _corrected(
             if more > 0 or r_hat > _R_HAT or not np.isfinite(current).all():
                 needed += int(np.clip(more, paths, logs.size))
         left = metropolis.distance_left(logs, proposed // size)
-        yield states, {"ess": ess, "proposals": logs.size, "r_hat": r_hat, "total_variation": left}
+        shares = {"ess": ess / logs.size, "proposals": logs.size}
+        yield states, shares | {"r_hat": r_hat, "total_variation": left}
         needed = size * math.ceil(max(length or 1, 1.1 * logs.size / ess))
 
 

@@ -34,7 +34,7 @@ _UNINFORMED, _ROUNDING = 0.03, 1e-5
 _FEW_ROWS, _PROBES = 16, 64
 _PATHS, _VALUES_IN_RUN = (64, 256), 2**22
 # The entries of all Jacobians in a round, which says over how many paths they can be averaged.
-_JACOBIAN_WORK = 1e7
+_JACOBIAN_WORK = 1e6
 _GOOD_ESS, _ENSEMBLE_ESS = 0.4, 0.25
 _TIGHTER, _BETTER = 0.7, 0.8
 _FEW_PATHS = 8
@@ -201,7 +201,11 @@ def fit_guide(
 
     best, least, stalled, size = None, np.inf, 0, level
     for _ in range(rounds):
-        proposal = _linearised(problem, ensemble, level, rows, random)
+        if like is not None and like.problem.solver is not solver:
+            axes = like.spectrum.axes  # shorter steps change them little
+        else:
+            axes = _informed_axes(problem, ensemble.noise.mean(axis=1), level, random)
+        proposal = _linearised(problem, ensemble, axes, rows)
         particles = proposal.run(Scheme.PLAIN, random)
         logs, rows = particles.log_weights, proposal.guide.offset.shape[1]
         ensemble = Ensemble.tempered(particles.states, particles.noise, logs, random)
@@ -252,11 +256,8 @@ def fit_guide_and_step(
     return proposal, error
 
 
-def _linearised(
-    problem: Conditioning, ensemble: Ensemble, level: float, rows: int, random: np.random.Generator
-) -> Proposal:
+def _linearised(problem: Conditioning, ensemble: Ensemble, axes: np.ndarray, rows: int) -> Proposal:
     solver, (steps, paths, values) = problem.solver, ensemble.states.shape
-    axes = _informed_axes(problem, ensemble.noise.mean(axis=1), level, random)
     count = axes.shape[1]
     if count > max(rows, _FEW_ROWS):
         # Idle rows round the number up, so that rounds share their compiled code.

@@ -54,7 +54,7 @@ def transition_density(bridge: Bridge, target: np.ndarray, n: int, seed: int) ->
 def observation_density(
     bridge: Bridge, observation: Observation, n: int | None, seed: int
 ) -> Likelihood:
-    """The mean weight of `n` guided paths, or of as many as make `_EFFECTIVE` effective ones."""
+    """The mean weight of `n` guided paths or more; by default, until enough are effective."""
     random, spread = generator(seed, Stream.POSTERIOR), np.sqrt(np.mean(bridge.law.spread[-1] ** 2))
     for noise in [observation.noise] if observation.noise else spread * _ASSUMED_NOISES:
         observation = replace(observation, noise=float(noise))
@@ -79,12 +79,14 @@ def observation_density(
             proposal = fit_guide(finer, random, ensemble, proposal, rounds=1)
             proposal = with_other_routes(proposal, seed, random)[0] if had_others else proposal
         logs = np.zeros(0)
-        for particles in proposal.runs(proposal.corrections[0], seed, refinement):
+        runs = proposal.runs(proposal.corrections[0], seed, refinement)
+        for count, particles in enumerate(runs, 1):
             logs = np.append(logs, particles.log_weights_of_families())
             is_enough = effective_share(logs) * len(logs) >= _EFFECTIVE
-            if len(logs) >= (n or (_PATHS if is_enough else _MOST_PATHS)):
+            # Runs come in pairs, and the second is not wasted.
+            if count % 2 == 0 and len(logs) >= (n or (_PATHS if is_enough else _MOST_PATHS)):
                 break
-        return logs[:n]
+        return logs
 
     refinements = (1,) if bridge.process.is_linear else (1, 2, 4, 8)
     value = extrapolated(log_weights, refinements, advice)
