@@ -157,13 +157,17 @@ def _guided(
 
         is_last = i + 1 == control.steps
         landing = control.log_scale - jnp.sum((law.miss + apply(law.response, w)) ** 2, axis=0) / 2
+        sharpness = jnp.sum(control.table.root[i] ** 2, axis=0)
+        landing += splitting.log_image(t + dt / 2, dt, middle, kicked, sharpness)
+        # A state that is not finite spoils the weight.
         change += jnp.where(is_last, landing, 0) + 0 * after.sum(axis=0)
         if control.backwards:
             change += stretch + splitting.log_volume(
                 t + dt / 2, dt, middle, kicked, middle - z, i % 2 == 1
             )
-            change += splitting.log_origins(z, drifted)
-            change += jnp.where(is_last, 0, splitting.log_origins(kicked, moved))
+            # No noise comes between two halves of drift, so their folds are counted together.
+            change += splitting.log_origins(z, drifted, 0)
+            change += jnp.where(is_last, 0, splitting.log_origins(kicked, moved, 2))
         return after, Proposals(
             paths.log_weights + change,
             paths.states.at[slots[i + 1]].set(after),

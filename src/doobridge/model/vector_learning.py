@@ -19,6 +19,7 @@ from doobridge.inference.tempering import heat_to_reach, tempered_guide
 from doobridge.inference.time_step import enough_steps
 from doobridge.numerics import ratio
 from doobridge.processes.bounds import Bounds
+from doobridge.processes.probe import is_linear
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator, random_key
 from doobridge.processes.splitting import Splitting
@@ -51,6 +52,14 @@ class Learned:
     @cached_property
     def splitting(self) -> Splitting:
         return Splitting.of(self.problem, self.box)
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether the Gaussian filter is the whole guide, however far the end."""
+        problem, spread = self.problem, self.ends.std(axis=1).reshape(self.problem.start.shape)
+        where = problem.start, problem.grid, problem.duration, spread
+        is_untrained = not np.any(self.reverse.operator.projection.weight)
+        return is_untrained and self.box is None and is_linear(problem.process, *where)
 
     @cached_property
     def start(self) -> Float[np.ndarray, " values"]:
@@ -115,6 +124,8 @@ def learn_forward(learned: Learned, end: End, attempt: int, progress: bool) -> G
         learned.settings,
         learned.reverse.steps << attempt,
     )
+    if learned.is_linear and not attempt:
+        return replace(learned.reverse, end=end)
     key = random_key(learned.seed, Stream.EXAMPLES, 1, attempt)
     random = generator(learned.seed, Stream.WEIGHTS, 1, attempt)
     if (heat := heat_to_reach(splitting, learned.start, steps, end, key)) is None:

@@ -185,22 +185,29 @@ class Splitting(eqx.Module):
         stops = jnp.where(z < low, self.absorbing[0][:, None], self.absorbing[1][:, None])
         return jnp.where(stops, jnp.clip(z, low, high), self.walls.reflect(z.T).T)
 
-    def log_origins(self, z: States, moved: States) -> Float[Array, " paths"]:
-        """The log of how many states the drift takes to `z`, if one is `moved` or its mirror image.
+    def log_origins(self, z: States, moved: States, halves: int) -> Float[Array, " paths"]:
+        """The log of how many states that many `halves` of drift take to `z`; one led to `moved`.
 
         A drift that points inwards leaves a gap at a wall, and one that points outwards is folded.
         """
         if self.walls is None:
             return jnp.zeros_like(z[0])
-        low, high = self._walls(z)
-        folded = [
-            ~absorbing[:, None] & (gap < inwards)
-            for absorbing, gap, inwards in zip(
-                self.absorbing, (z - low, high - z), (moved - z, z - moved), strict=True
-            )
-        ]
-        count = jnp.where((low <= moved) & (moved <= high), 1.0 + folded[0] + folded[1], 0)
+        (low, high), inwards = self._walls(z), halves * jnp.stack([moved - z, z - moved])
+        folds = ~self.absorbing[..., None] & (jnp.stack([z - low, high - z]) < inwards)
+        count = jnp.where((low <= moved) & (moved <= high), 1.0 + folds[0] + folds[1], 0)
         return jnp.log(count.prod(axis=0)).astype(z.dtype)
+
+    def log_image(self, t: Array, dt: Array, z: States, kicked: States, sharpness: Array) -> Array:
+        """The log of what reflection adds to the density of a kick, for each path.
+
+        It counts where the end is known more sharply than the kick: `sharpness` is its precision.
+        """
+        if self.walls is None:
+            return jnp.zeros_like(z[0])
+        power = total(self.noise(t, z) ** 2, 1) * jnp.abs(dt)
+        gaps = jnp.stack([(z - wall) * (kicked - wall) for wall in self._walls(z)])
+        counts = ~self.still[..., None] & (sharpness[:, None] * power > 1)[None]
+        return jnp.log1p(jnp.where(counts, jnp.exp(-2 * gaps / power[None]), 0)).sum(axis=(0, 1))
 
     def log_volume(
         self, t: Array, dt: Array, z: States, kicked: States, travel: States, is_odd: Array
