@@ -48,23 +48,25 @@ def compiled_loop(function: Callable[..., Any], static: str | tuple[str, ...] = 
     )
 
 
-def compiled_along_paths(function: Callable[..., Any], static: str | tuple[str, ...] = ()) -> Any:
-    """`compiled_loop`, for small states with the paths last.
+def compiled_along_paths(
+    function: Callable[..., Any], static: str | tuple[str, ...] = (), is_wide: bool = False
+) -> Any:
+    """`compiled_loop`, for small states with the paths last. Several threads may call it.
 
     On a CPU, XLA hands sums to YNNPACK. For these shapes that is half as fast, and in jaxlib 0.10.2
-    it gave wrong sums of broadcast products.
+    it gave wrong sums of broadcast products. XLA's older emitters compile them in half the time,
+    unless the program `is_wide`, as a gradient is.
     """
+    options = {
+        "xla_backend_optimization_level": 1,
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        "xla_cpu_use_fusion_emitters": is_wide or jax.__version_info__ >= (0, 11),
+    }
 
     @functools.cache
     def program() -> Any:
-        options: dict[str, Any] = {"xla_backend_optimization_level": 1}
-        own_sums: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
-        try:
-            jax.jit(abs).lower(0.0).compile(own_sums)
-            options |= own_sums
-        except jax.errors.JaxRuntimeError:
-            pass  # an XLA that has no such library
-        return compiled(function, static, None if is_accelerated() else options)
+        known = {} if is_accelerated() else dict(filter(_is_known, options.items()))
+        return compiled(function, static, known)
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
@@ -74,6 +76,16 @@ def compiled_along_paths(function: Callable[..., Any], static: str | tuple[str, 
 
     compiling = threading.Lock()
     return run
+
+
+@functools.cache
+def _is_known(option: tuple[str, Any]) -> bool:
+    """XLA's options come and go."""
+    try:
+        jax.jit(abs).lower(0.0).compile(dict([option]))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def is_accelerated() -> bool:

@@ -21,7 +21,7 @@ from doobridge.numerics import ratio, total
 from doobridge.operator import Operator, Plan
 from doobridge.processes.splitting import Noises, Splitting, States
 
-_CLOCKS, _INPUTS = 3, 5
+_CLOCKS, _INPUTS = 9, 5
 # Beyond this many deviations the operator's inputs level off, so a stray path meets a known force.
 _BOUND = 5.0
 # Tables have this many rows, or a multiple, so that another number of steps compiles nothing.
@@ -47,7 +47,6 @@ class Inputs(NamedTuple):
     """What the operator is given for one step. `pulls` are two directions that it may scale."""
 
     features: Float[Array, "features paths"]
-    clocks: Float[Array, "clocks paths"]
     size: Float[Array, " paths"]
     pulls: Float[Array, "2 noises paths"]
 
@@ -97,7 +96,10 @@ class Control(eqx.Module):
             )
         size = np.sqrt(np.minimum((1 / left + auxiliary.rate.mean()) / steps, 1))
         size[-1] = 0
-        clocks = np.stack([left**0.5, 3 * left, -np.log(left + 1e-3) / 7], axis=1)
+        angles = np.pi * np.stack([left, 3 * left, 2 * left**0.5])
+        clocks = np.vstack(
+            [np.sin(angles), np.cos(angles), left**0.5, np.log(left + 1e-3) / 3, 0 * left + 1]
+        ).T
         mean = auxiliary.at(auxiliary.mean, times, smooth=True)
         rows = ROWS * 2 ** max(math.ceil(math.log2(steps / ROWS)), 0)
         table = jax.tree.map(
@@ -121,7 +123,7 @@ class Control(eqx.Module):
         """Its outputs are a push, the gains of two pulls, and a triangular change of precision."""
         outputs = splitting.noises + 2 + math.comb(splitting.noises + 1, 2)
         plan = Plan.pointwise(levels)
-        return Operator(_INPUTS * splitting.values + 1, outputs, _CLOCKS, width, plan, random)
+        return Operator(_INPUTS * splitting.values + _CLOCKS, outputs, 0, width, plan, random)
 
     def time(self, i: Array) -> tuple[Array, Array]:
         """When step `i` begins, and its signed length."""
@@ -150,7 +152,9 @@ class Control(eqx.Module):
         # The noise that would do what the drift does. A reversible process's reversal is twice it.
         power = total(kick**2, axis=1)
         mimic = apply(kick.swapaxes(0, 1), ratio(4 * (middle - z), power, xp=jnp)) / self.heat
-        mimic = apply(factor.swapaxes(0, 1), mimic / jnp.hypot(1, total(mimic**2) ** 0.5 / 8)[None])
+        mimic = apply(
+            factor.swapaxes(0, 1), mimic * jax.lax.rsqrt(1 + total(mimic**2) / _BOUND**2)[None]
+        )
         plain = jnp.stack([z, 2 * (middle - z) / dt, power / jnp.abs(dt)])
         state, drift, loudness = (plain - self.units[0, ..., None]) * self.units[1, ..., None]
         scores = [
@@ -160,8 +164,13 @@ class Control(eqx.Module):
             drift,
             jnp.log(loudness + 1e-9) / 2,
         ]
-        features = _BOUND * jnp.tanh(jnp.concatenate([*scores, jnp.ones_like(z[:1])]) / _BOUND)
-        inputs = Inputs(features, row.clocks, row.size, jnp.stack([pull, mimic]))
+        bounded = [score * jax.lax.rsqrt(1 + (score / _BOUND) ** 2) for score in scores]
+        clocks = jnp.broadcast_to(row.clocks, (_CLOCKS, z.shape[1]))
+        # Written into place, which XLA vectorises, as it does not a concatenation.
+        features, first = jnp.zeros((_INPUTS * len(z) + _CLOCKS, z.shape[1]), jnp.float32), 0
+        for part in (*bounded, clocks):
+            features = features.at[first : (first := first + len(part))].set(_single(part))
+        inputs = Inputs(features, row.size, jnp.stack([pull, mimic]))
         return Gaussian(mean, factor, miss, response), jax.tree.map(_single, inputs)
 
     def noise_for(self, law: Gaussian, white: Noises) -> Noises:
@@ -182,7 +191,8 @@ class Control(eqx.Module):
 def correction(operator: Operator, plan: Plan, inputs: Inputs) -> tuple[Noises, Array]:
     """The mean of the filter's standardised noise, and a triangular root of its precision."""
     count, size = inputs.pulls.shape[1], inputs.size[None]
-    outputs = operator(inputs.features[None], inputs.clocks, plan)[0]
+    # The time is among the features: modulating each sample by its own would double the cost.
+    outputs = operator(inputs.features[None], jnp.zeros((0, 1), jnp.float32), plan)[0]
     push, gains, entries = jnp.split(outputs, [count, count + 2])
     shift = size * push + (size > 0) * total(gains[:, None] * inputs.pulls, axis=0)
     places = np.zeros((count, count), int)

@@ -19,14 +19,21 @@ def rarity(
 
     ends = ends[:, np.isfinite(ends).all(axis=0)].astype(float)
     both, count = np.hstack([ends, targets]), ends.shape[1]
-    ordered, scores = np.sort(ends, axis=1), special.ndtri((np.arange(count) + 0.5) / count)
-    scaled = both / (np.subtract(*np.quantile(ends, [[0.95], [0.05]], axis=1)).T + 1e-30)
-    ranked = np.array(
-        [np.interp(x, own, scores, -10, 10) for x, own in zip(both, ordered, strict=True)]
-    )
+    low, high = np.quantile(ends, [0.05, 0.95], axis=1, keepdims=True)
+    scaled = both / (high - low + 1e-30)
+    ranked = np.array([_normal_scores(*pair) for pair in zip(both, ends, strict=True)])
     found = []
     for points in (scaled.T, ranked.T):
         asked = np.vstack([points[:_PROBES], points[count:]])
         distances = KDTree(points[_PROBES:count]).query(asked, [_NEIGHBOURS])[0][:, 0]
         found.append(distances[_PROBES:] / (np.quantile(distances[:_PROBES], share) + 1e-30))
     return np.max(found, axis=0)
+
+
+def _normal_scores(values: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """By rank in `sample`, and beyond it at the slope of its last percent."""
+    ordered, tail = np.sort(sample), len(sample) // 100
+    scores = special.ndtri((np.arange(len(sample)) + 0.5) / len(sample))
+    below = np.maximum(ordered[0] - values, 0) / (ordered[tail] - ordered[0] + 1e-30)
+    above = np.maximum(values - ordered[-1], 0) / (ordered[-1] - ordered[-1 - tail] + 1e-30)
+    return np.interp(values, ordered, scores) + (scores[tail] - scores[0]) * (above - below)

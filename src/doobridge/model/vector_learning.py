@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from doobridge.bridge import Settings
+from doobridge.devices import workers
 from doobridge.guides.auxiliary import Auxiliary
 from doobridge.guides.control import Control
 from doobridge.guides.guide import End, Guide
@@ -56,10 +57,7 @@ class Learned:
     @cached_property
     def is_linear(self) -> bool:
         """Whether the Gaussian filter is the whole guide, however far the end."""
-        problem, spread = self.problem, self.ends.std(axis=1).reshape(self.problem.start.shape)
-        where = problem.start, problem.grid, problem.duration, spread
-        is_untrained = not np.any(self.reverse.operator.projection.weight)
-        return is_untrained and self.box is None and is_linear(problem.process, *where)
+        return _is_linear(self.problem, self.box, self.ends)
 
     @cached_property
     def start(self) -> Float[np.ndarray, " values"]:
@@ -100,19 +98,19 @@ def learn_reverse(
     operator = Control.new_operator(splitting, settings.width, settings.levels, random)
     control = (guide := Guide(auxiliary, operator, steps)).control(splitting)
     targets, states = np.repeat(free[-1, :, :_TRIED_TARGETS], _TRIES, 1), free[..., _TRIED_TARGETS:]
-    lengths = (0, 1, 2) if settings.iterations is None else (0, 1)
-    settings = settings.chosen_for(1, is_flow=False)
-    for factor in lengths:
-        iterations, rate = (
-            factor * (settings.iterations or 0),
-            settings.learning_rate / max(factor, 1),
-        )
-        control = fit_backwards(control, knots, states, iterations, rate, random, progress)
-        tried = guided_paths(control, targets, knots[:1], jax.random.fold_in(key, _FREE_PATHS))
-        length = metropolis.chain_length(tried.log_weights.reshape(-1, _TRIES), LONGEST) or LONGEST
-        # Untrained, only a linear process's own bridge needs so few.
-        if length <= (SHORT if factor else 2):
-            break
+    factors = (
+        (0,) if _is_linear(problem, box, free[-1]) else (1,) if settings.iterations else (1, 2)
+    )
+    settings, trying = settings.chosen_for(1, is_flow=False), jax.random.fold_in(key, _FREE_PATHS)
+    with workers(1) as background:
+        # Compiled on another core, while the training runs.
+        background.submit(guided_paths, control, targets[:, :1], knots[:1], trying)
+        for factor in factors:
+            effort = factor * (settings.iterations or 0), settings.learning_rate / max(factor, 1)
+            control = fit_backwards(control, knots, states, *effort, random, progress)
+            logs = guided_paths(control, targets, knots[:1], trying).log_weights.reshape(-1, _TRIES)
+            if (length := metropolis.chain_length(logs, LONGEST) or LONGEST) <= 2 * SHORT:
+                break
     guide = replace(guide, operator=control.operator)
     return Learned(problem, settings, seed, box, guide, length, free[-1].copy())
 
@@ -134,6 +132,12 @@ def learn_forward(learned: Learned, end: End, attempt: int, progress: bool) -> G
     return tempered_guide(
         splitting, learned.start, steps, end, heat, operator, key, random, progress
     )
+
+
+def _is_linear(problem: Problem, box: Bounds | None, ends: np.ndarray) -> bool:
+    spread = ends.std(axis=1).reshape(problem.start.shape)
+    where = problem.start, problem.grid, problem.duration, spread
+    return box is None and is_linear(problem.process, *where)
 
 
 def _is_flat(ends: Float[np.ndarray, "values paths"]) -> bool:

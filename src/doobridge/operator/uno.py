@@ -43,8 +43,12 @@ class Operator(eqx.Module):
         self.projection = Pointwise(width, outputs, random, gain=0.0)
 
     def __call__(self, inputs: Field, clocks: Float[Array, "clocks samples"], plan: Plan) -> Field:
-        angles = (_FREQUENCIES[:, None, None] * clocks[None]).reshape(-1, clocks.shape[-1])
-        time = jnp.concatenate([jnp.ones_like(clocks[:1]), jnp.sin(angles), jnp.cos(angles)])
+        angles = (_FREQUENCIES[:, None, None] * clocks[None]).reshape(
+            len(_FREQUENCIES) * len(clocks), clocks.shape[-1]
+        )
+        time = jnp.concatenate(
+            [jnp.ones((1, clocks.shape[-1]), clocks.dtype), jnp.sin(angles), jnp.cos(angles)]
+        )
 
         lifted = self.lift(inputs)
         values = self.first(lifted, time, plan.top)

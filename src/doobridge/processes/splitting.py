@@ -124,6 +124,10 @@ class Splitting(eqx.Module):
         units = jnp.eye(self.noises, dtype=z.dtype)
         return jax.vmap(lambda w: _each(lambda t, z: self._noise(t, z, w), t, z), out_axes=1)(units)
 
+    def power(self, t: Array, z: States) -> States:
+        """The diagonal of `a = g g*`."""
+        return total(self.noise(t, z) ** 2, 1)
+
     def ito_term(self, t: Array, z: States) -> States:
         """`Σⱼ (gⱼ·∇) gⱼ`, which is zero on a wall where `g` vanishes."""
         if self.is_additive:
@@ -204,7 +208,7 @@ class Splitting(eqx.Module):
         """
         if self.walls is None:
             return jnp.zeros_like(z[0])
-        power = total(self.noise(t, z) ** 2, 1) * jnp.abs(dt)
+        power = self.power(t, z) * jnp.abs(dt)
         gaps = jnp.stack([(z - wall) * (kicked - wall) for wall in self._walls(z)])
         counts = ~self.still[..., None] & (sharpness[:, None] * power > 1)[None]
         return jnp.log1p(jnp.where(counts, jnp.exp(-2 * gaps / power[None]), 0)).sum(axis=(0, 1))
@@ -218,7 +222,7 @@ class Splitting(eqx.Module):
         miss it. It spans the drift's `travel` in half a step, and `√(3 a dt) / 2`, over which it
         matches the derivative's mean at `z` and `kicked`. The other values take those in turn.
         """
-        middle, power = (z + kicked) / 2, jnp.sum(self.noise(t, z) ** 2, axis=1)
+        middle, power = (z + kicked) / 2, self.power(t, z)
         width = jnp.sqrt(3 * power * jnp.abs(dt) / 4 + travel**2)
         if self.walls is not None:
             low, high = self._walls(z)
@@ -276,7 +280,7 @@ def _slopes(field: Callable[[Array, States], States], z: States, width: States) 
     """The difference of each value of `field(own, z)` along the coordinate that `own` marks."""
     owns = jnp.eye(len(z), dtype=bool)[..., None]
     along = jax.vmap(lambda own, shift: own * field(own, z + own * shift), (0, None))
-    ahead, behind = jax.vmap(along, (None, 0))(owns, jnp.stack([width, -width])).sum(axis=1)
+    ahead, behind = total(jax.vmap(along, (None, 0))(owns, jnp.stack([width, -width])), 1)
     # A step of this scheme cannot stretch more; only a singular coefficient says that it does.
     return jnp.clip((ahead - behind) / (2 * width), -2, 2)
 
@@ -290,4 +294,4 @@ def _each(function: Callable[..., Array], t: Array, *columns: Array) -> Any:
 @compiled
 def _sizes(splitting: Splitting, z: States) -> Float[Array, "2 values paths"]:
     t = jnp.asarray(0.37)
-    return jnp.stack([jnp.abs(splitting.drift(t, z)), total(splitting.noise(t, z) ** 2, 1) ** 0.5])
+    return jnp.stack([jnp.abs(splitting.drift(t, z)), splitting.power(t, z) ** 0.5])

@@ -7,6 +7,7 @@ noise. Forwards, the guide's own weighted paths are (the cross-entropy method).
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from doobridge.devices import compiled, compiled_along_paths
+from doobridge.devices import compiled, compiled_along_paths, workers
 from doobridge.guides.control import Control, Inputs, apply, correction
 from doobridge.guides.proposals import Proposals
 from doobridge.operator import Operator, Plan
@@ -106,8 +107,12 @@ def _fitted(
     learner = control.operator, _initial_state(control.operator)
     shares = (np.arange(iterations + -iterations % _ROUND) + 0.5) / iterations
     rounds = np.interp(shares, [0, 0.03, 1], [0, rate, 0]).reshape(-1, _ROUND).astype(np.float32)
-    for some in track(rounds, "training", len(rounds), progress):
-        learner = jax.block_until_ready(_round(learner, control.plan, examples(), some))
+    with workers(1) as background:
+        coming = background.submit(examples)
+        for index in track(range(len(rounds)), "training", len(rounds), progress):
+            batches = coming.result()
+            coming = background.submit(examples) if index + 1 < len(rounds) else coming
+            learner = jax.block_until_ready(_round(learner, control.plan, batches, rounds[index]))
     return replace(control, operator=learner[0])
 
 
@@ -156,7 +161,7 @@ def _loss(operator: Operator, plan: Plan, batch: _Examples) -> Array:
 _initial_state = compiled(_OPTIMISER.init)
 
 
-@compiled_along_paths
+@partial(compiled_along_paths, is_wide=True)
 def _round(learner: tuple, plan: Plan, batches: _Examples, rates: Array) -> tuple:
     def step(learner: tuple, inputs: tuple[_Examples, Array]) -> tuple[tuple, None]:
         (operator, state), (batch, rate) = learner, inputs
