@@ -23,7 +23,7 @@ from doobridge.processes.splitting import Noises, Splitting, States
 
 _CLOCKS, _INPUTS = 9, 5
 # Beyond this many deviations the operator's inputs level off, so a stray path meets a known force.
-_BOUND = 5.0
+BOUND = 5.0
 # Tables have this many rows, or a multiple, so that another number of steps compiles nothing.
 ROWS = 4096
 
@@ -61,7 +61,10 @@ class Gaussian(NamedTuple):
 
 
 class Control(eqx.Module):
-    """Step `i` of `steps` has row `i` of `table`. The process's noise is `heat` times as large."""
+    """Step `i` of `steps` has row `i` of `table`. The process's noise is `heat` times as large.
+
+    The far end `is_noisy` if it was seen with noise.
+    """
 
     splitting: Splitting
     table: Row
@@ -70,6 +73,7 @@ class Control(eqx.Module):
     log_scale: Float[Array, ""]
     steps: Any
     heat: Any
+    is_noisy: Any
     operator: Operator
     plan: Plan
     backwards: bool = eqx.field(static=True)
@@ -83,6 +87,7 @@ class Control(eqx.Module):
         operator: Operator,
         backwards: bool,
         heat: float = 1.0,
+        is_noisy: bool = False,
     ) -> Self:
         steps = len(messages.root)
         left = 1 - np.arange(steps) / steps
@@ -111,8 +116,8 @@ class Control(eqx.Module):
         centres = auxiliary.mean.mean(axis=0), auxiliary.drift.mean(axis=0), 0 * power
         scales = spread**0.5, (drift + 1e-2 * spread) ** 0.5, power
         units = np.array([centres, ratio(1, np.array(scales))])
-        numbers: tuple[Row, Array, Array, Any, Any] = jax.device_put(
-            (table, units, np.float64(messages.log_scale), steps, float(heat))
+        numbers: tuple[Row, Array, Array, Any, Any, Any] = jax.device_put(
+            (table, units, np.float64(messages.log_scale), steps, float(heat), np.bool_(is_noisy))
         )
         return cls(splitting, *numbers, operator, Plan.pointwise(len(operator.down)), backwards)
 
@@ -153,7 +158,7 @@ class Control(eqx.Module):
         power = total(kick**2, axis=1)
         mimic = apply(kick.swapaxes(0, 1), ratio(4 * (middle - z), power, xp=jnp)) / self.heat
         mimic = apply(
-            factor.swapaxes(0, 1), mimic * jax.lax.rsqrt(1 + total(mimic**2) / _BOUND**2)[None]
+            factor.swapaxes(0, 1), mimic * jax.lax.rsqrt(1 + total(mimic**2) / BOUND**2)[None]
         )
         plain = jnp.stack([z, 2 * (middle - z) / dt, power / jnp.abs(dt)])
         state, drift, loudness = (plain - self.units[0, ..., None]) * self.units[1, ..., None]
@@ -164,7 +169,7 @@ class Control(eqx.Module):
             drift,
             jnp.log(loudness + 1e-9) / 2,
         ]
-        bounded = [score * jax.lax.rsqrt(1 + (score / _BOUND) ** 2) for score in scores]
+        bounded = [score * jax.lax.rsqrt(1 + (score / BOUND) ** 2) for score in scores]
         clocks = jnp.broadcast_to(row.clocks, (_CLOCKS, z.shape[1]))
         # Written into place, which XLA vectorises, as it does not a concatenation.
         features, first = jnp.zeros((_INPUTS * len(z) + _CLOCKS, z.shape[1]), jnp.float32), 0

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from doobridge.devices import compiled
-from doobridge.guides.control import ROWS, Control, apply, correction
+from doobridge.guides.control import BOUND, ROWS, Control, apply, correction
 from doobridge.guides.guide import Guide
+from doobridge.numerics import total
 from doobridge.processes.splitting import Splitting
 
 
@@ -45,4 +46,18 @@ def _drift(control: Control, t: Array, z: Array) -> Array:
     early, late = jax.lax.map(scaled, jnp.stack([i, i + 1]))
     u = (early + (steps - left - i) * (late - early)) / left * jnp.sqrt(steps)
     push = apply(splitting.noise(t, z), u)
-    return push + splitting.ito_term(t, z) if control.backwards else push
+    return _confining(control, t, z, push + splitting.ito_term(t, z)) if control.backwards else push
+
+
+def _confining(control: Control, t: Array, z: Array, reverse: Array) -> Array:
+    """`G`, with a confining drift's own pull where that is steeper than any that training saw.
+
+    There the operator knows nothing, and `-f` would throw a path out. The true reversed drift of a
+    reversible process is `f` itself.
+    """
+    drift, (centres, scales) = control.splitting.drift(t, z), control.units[..., None]
+    state, steepness = (jnp.stack([z, drift]) - centres[:2]) * scales[:2]
+    outwards = state * jax.lax.rsqrt(total(state**2) + 1e-30)[None]
+    own, found = (total(x * scales[0] * outwards) for x in (drift, reverse - drift))
+    share = jnp.clip(total(steepness**2) ** 0.5 / BOUND - 1, 0, 1) * (own < 0)
+    return reverse - (share * jnp.maximum(found - own, 0))[None] * outwards / scales[0]

@@ -36,7 +36,8 @@ class Guide:
         """On `refinement` times the steps, for a process whose noise is `heat` times as large."""
         steps, auxiliary = self.steps * refinement, self.auxiliary
         if self.end is None:
-            messages = auxiliary.from_start(steps)
-        else:
-            messages = auxiliary.towards(steps, *self.end, heat)
-        return Control.of(splitting, auxiliary, messages, self.operator, self.end is None, heat)
+            return Control.of(
+                splitting, auxiliary, auxiliary.from_start(steps), self.operator, True
+            )
+        messages, is_noisy = auxiliary.towards(steps, *self.end, heat), bool(self.end.noise.any())
+        return Control.of(splitting, auxiliary, messages, self.operator, False, heat, is_noisy)

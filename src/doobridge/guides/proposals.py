@@ -152,15 +152,14 @@ def _guided(
         middle = splitting.confined(drifted := splitting.half_drift(t, dt, z))
         law, inputs = control.look(i, z, middle)
         w, mean, change = control.propose(law, inputs, _normal(key, i, shape, z))
-        kicked, stretch, _ = splitting.kicked(t + dt / 2, middle, w * jnp.sqrt(jnp.abs(dt)))
+        kicked, stretch, _ = kick = splitting.kicked(t + dt / 2, middle, w * jnp.sqrt(jnp.abs(dt)))
         after = splitting.confined(moved := splitting.half_drift(t + dt / 2, dt, kicked))
 
         is_last = i + 1 == control.steps
         landing = control.log_scale - jnp.sum((law.miss + apply(law.response, w)) ** 2, axis=0) / 2
         sharpness = jnp.sum(control.table.root[i] ** 2, axis=0)
-        landing += splitting.log_image(t + dt / 2, dt, middle, kicked, sharpness)
-        # A state that is not finite spoils the weight.
-        change += jnp.where(is_last, landing, 0) + 0 * after.sum(axis=0)
+        landing += splitting.log_image(t + dt / 2, dt, middle, kick, sharpness, control.is_noisy)
+        change += jnp.where(is_last, landing, 0)
         if control.backwards:
             change += stretch + splitting.log_volume(
                 t + dt / 2, dt, middle, kicked, middle - z, i % 2 == 1
@@ -168,6 +167,10 @@ def _guided(
             # No noise comes between two halves of drift, so their folds are counted together.
             change += splitting.log_origins(z, drifted, 0)
             change += jnp.where(is_last, 0, splitting.log_origins(kicked, moved, 2))
+        else:
+            after = splitting.admitted(t + dt, after, z, middle)
+        # A state that is not finite spoils the weight.
+        change += 0 * after.sum(axis=0)
         return after, Proposals(
             paths.log_weights + change,
             paths.states.at[slots[i + 1]].set(after),

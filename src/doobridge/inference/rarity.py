@@ -5,15 +5,17 @@ from jaxtyping import Float
 from scipy import special
 
 _NEIGHBOURS, _PROBES = 8, 1024
+# So many normal scores are near, however dense the ends.
+_NEAR = 0.25
 
 
 def rarity(
     ends: Float[np.ndarray, "values paths"], targets: Float[np.ndarray, "values n"], share: float
-) -> Float[np.ndarray, " n"]:
+) -> Float[np.ndarray, "2 n"]:
     """Each target's distance from its nearest ends, where that `share` of the ends have under one.
 
-    It is the larger of two. In deviations, a gap between modes is far. In normal scores, so is a
-    thin tail against a bound.
+    The first row is in deviations, where a gap between modes is far. The second is in normal
+    scores, where a thin tail against a bound is far too.
     """
     from scipy.spatial import KDTree
 
@@ -23,11 +25,11 @@ def rarity(
     scaled = both / (high - low + 1e-30)
     ranked = np.array([_normal_scores(*pair) for pair in zip(both, ends, strict=True)])
     found = []
-    for points in (scaled.T, ranked.T):
+    for points, least in ((scaled.T, 1e-30), (ranked.T, _NEAR)):
         asked = np.vstack([points[:_PROBES], points[count:]])
         distances = KDTree(points[_PROBES:count]).query(asked, [_NEIGHBOURS])[0][:, 0]
-        found.append(distances[_PROBES:] / (np.quantile(distances[:_PROBES], share) + 1e-30))
-    return np.max(found, axis=0)
+        found.append(distances[_PROBES:] / max(np.quantile(distances[:_PROBES], share), least))
+    return np.array(found)
 
 
 def _normal_scores(values: np.ndarray, sample: np.ndarray) -> np.ndarray:

@@ -6,11 +6,9 @@ weighted paths of the one before, and moves as far as their effective sample siz
 the routes in their order of cost, where pulling harder on the end would favour the shortest.
 """
 
-import itertools
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -20,106 +18,116 @@ from doobridge.guides.proposals import CHUNK, Proposals, free_paths, guided_path
 from doobridge.inference.metropolis import effective_share
 from doobridge.inference.rarity import rarity
 from doobridge.operator import Operator
+from doobridge.processes.randomness import Stream, random_key
 from doobridge.processes.splitting import Splitting
 from doobridge.progress import track
 from doobridge.training.control import fit_forwards
 
 _PATHS, _FIRST_PATHS = 2 * CHUNK, 8 * CHUNK
-_HEATS = 1.25 ** np.arange(16)
+_HEATS, _BLURS = 1.25 ** np.arange(16), np.geomspace(0.02, 4, 30)
 # The share of the free ends that must be less rare than the end, and the first stage's ESS.
 _REACHED, _FIRST_SHARE = 0.98, 0.05
 # What a stage with an ESS of one takes off the logs of the blur and of the heat.
 _SHARPENING, _COOLING = 3.0, 0.4
 _MOST_STAGES, _ITERATIONS, _RATE = 60, 200, 0.004
-# A guide is polished until it has this ESS, or for this many stages.
-_POLISHED, _POLISHING = 0.6, 8
 
 
 def heat_to_reach(
     splitting: Splitting, start: np.ndarray, steps: int, end: End, key: PRNGKeyArray
 ) -> float | None:
     """How many times larger the noise must be for `end` to be typical, if any heat will do."""
+    near = None
     for heat in map(float, _HEATS):
         (ends,) = free_paths(splitting, start, steps, np.array([steps]), key, _FIRST_PATHS, heat)
         if np.isfinite(ends).all(axis=0).mean() < 0.5:
             break
         # Noisy ends, as that is what was seen.
         noise = heat * end.noise[:, None] * np.random.default_rng(0).normal(size=ends.shape)
-        if rarity((ends + noise)[end.seen], end.values[end.seen, None], _REACHED) <= 1:
+        is_typical = rarity((ends + noise)[end.seen], end.values[end.seen, None], _REACHED) <= 1
+        if is_typical.all():
             return heat
-    return None
+        # Against a wall, an end may rank last at any heat.
+        near = near or (heat if is_typical[0] else None)
+    return near
 
 
-def tempered_guide(
-    splitting: Splitting,
-    start: np.ndarray,
-    steps: int,
-    end: End,
-    heat: float,
-    operator: Operator,
-    key: PRNGKeyArray,
-    random: np.random.Generator,
-    progress: bool,
-) -> Guide | None:
-    """From a new `operator` and a `heat` at which `end` is typical; `None` if the stages stall."""
-    knots, keys = knots_of(steps), (jax.random.fold_in(key, k) for k in itertools.count())
-    free = free_paths(splitting, start, steps, knots, next(keys), _PATHS, heat)
-    is_whole = np.isfinite(free).all(axis=(0, 1))
-    auxiliary = Auxiliary.of(splitting, knots / steps, free, 1.0 * is_whole, False)
-    spread = (
-        np.subtract(*np.quantile(free[-1][:, is_whole], [0.9, 0.1], axis=1))
-        + np.abs(end.values - np.median(free[-1][:, is_whole], axis=1)) * end.seen
-    )
+@dataclass(frozen=True, eq=False)
+class Tempering:
+    """The stages of one training, of paths from `start`. Each takes fresh noise from `random`."""
 
-    def seen_through(blur: float) -> End:
-        return end._replace(noise=np.hypot(heat * end.noise, blur * spread))
+    splitting: Splitting
+    start: np.ndarray
+    random: np.random.Generator
 
-    def run(guide: Guide, count: int) -> Proposals:
-        origins = np.repeat(start[:, None], count, axis=1)
-        return guided_paths(guide.control(splitting, heat=heat), origins, knots, next(keys), True)
+    def guide_to(
+        self, end: End, steps: int, heat: float, operator: Operator, progress: bool
+    ) -> Guide | None:
+        """From a new `operator` and a `heat` at which `end` is typical; `None` if stages stall."""
+        knots = knots_of(steps)
+        free = free_paths(self.splitting, self.start, steps, knots, self._key(), _PATHS, heat)
+        is_whole = np.isfinite(free).all(axis=(0, 1))
+        low, middle, high = np.quantile(free[-1][:, is_whole], [0.1, 0.5, 0.9], axis=1)
+        spread = high - low + np.abs(end.values - middle) * end.seen
 
-    # Under so wide a blur the guide does nothing, and the paths are free.
-    guide = Guide(auxiliary, operator, steps, seen_through(1e6))
-    paths = run(guide, _FIRST_PATHS)
-    blur = 4.0
-    log_weights = paths.log_weights + _log_likelihoods(paths, seen_through(blur))
-    while blur > 0.02:
-        sharper = paths.log_weights + _log_likelihoods(paths, seen_through(blur / 1.2))
-        if effective_share(sharper) < _FIRST_SHARE:
-            break
-        blur, log_weights = blur / 1.2, sharper
+        def seen_through(blur: float) -> End:
+            return end._replace(noise=np.hypot(heat * end.noise, blur * spread))
 
-    best, best_share, polished = None, 0.0, 0
-    for stage in track(range(_MOST_STAGES), "training for the target", _MOST_STAGES, progress):
-        share, is_last = effective_share(log_weights), blur == 0 and heat == 1
-        if share == 0:
-            break
-        if is_last:
-            best, best_share = (guide, share) if share > 0.8 * best_share else (best, best_share)
-            if share > _POLISHED or (polished := polished + 1) > _POLISHING * (
-                1 if best_share > 0.1 else 3
-            ):
+        # Under so wide a blur the guide does nothing, and its paths are free.
+        auxiliary = Auxiliary.of(self.splitting, knots / steps, free, 1.0 * is_whole, False)
+        paths = self._run(Guide(auxiliary, operator, steps, seen_through(1e6)), heat, _FIRST_PATHS)
+        for blur in _BLURS:
+            logs = paths.log_weights + _log_likelihoods(paths, seen_through(blur))
+            if effective_share(logs) >= _FIRST_SHARE:
                 break
-        weights = _clipped(log_weights)
-        if polished <= 1:
-            auxiliary = Auxiliary.of(splitting, knots / steps, paths.states, weights, False)
-        if blur == 0:
-            cooler = max(heat * math.exp(-_COOLING * share), 1.0)
-            paths = paths._replace(noise=paths.mean + (paths.noise - paths.mean) * (cooler / heat))
-            heat = cooler
-        guide = Guide(auxiliary, guide.operator, steps, seen_through(blur))
-        effort = _ITERATIONS * (2 if stage == 0 or polished else 1), _RATE / (1 + polished / 2)
-        control = fit_forwards(
-            guide.control(splitting, heat=heat), knots, paths, weights, share, *effort, random
+        paths = paths._replace(log_weights=logs)
+
+        for stage in track(range(_MOST_STAGES), "training for the target", _MOST_STAGES, progress):
+            if (share := effective_share(paths.log_weights)) == 0:
+                break
+            weights = _clipped(paths.log_weights)
+            auxiliary = Auxiliary.of(self.splitting, knots / steps, paths.states, weights, False)
+            if blur == 0:
+                cooler = max(heat * math.exp(-_COOLING * share), 1.0)
+                noise = paths.mean + (paths.noise - paths.mean) * (cooler / heat)
+                paths, heat = paths._replace(noise=noise), cooler
+            guide = Guide(auxiliary, operator, steps, seen_through(blur))
+            operator = self._taught(guide, heat, paths, _ITERATIONS * (1 if stage else 2), _RATE)
+            blur *= math.exp(-_SHARPENING * share)
+            # A blur within the noise of the last step, or of the observation, changes nothing.
+            own = heat * np.hypot(end.noise, auxiliary.last_move(steps))
+            blur *= bool(np.any((blur * spread > own)[end.seen]))
+            guide = Guide(auxiliary, operator, steps, seen_through(blur))
+            if blur == 0 and heat == 1:
+                return guide
+            paths = self._run(guide, heat, _PATHS)
+        return None
+
+    def polished(self, guide: Guide, enough: float, stages: int) -> Guide:
+        """After further `stages` at the end itself, or as soon as the ESS is `enough`."""
+        for stage in range(stages):
+            paths = self._run(guide, 1.0, _PATHS)
+            if not 0 < effective_share(paths.log_weights) < enough:
+                break
+            operator = self._taught(guide, 1.0, paths, 2 * _ITERATIONS, _RATE / (1.5 + stage / 2))
+            guide = replace(guide, operator=operator)
+        return guide
+
+    def _run(self, guide: Guide, heat: float, count: int) -> Proposals:
+        control, origins = (
+            guide.control(self.splitting, heat=heat),
+            np.repeat(self.start[:, None], count, 1),
         )
-        blur *= math.exp(-_SHARPENING * share)
-        # A blur within the noise of the last step, or of the observation, changes nothing.
-        own = np.hypot(heat * end.noise, auxiliary.last_move(steps) * heat)
-        blur *= bool(np.any((blur * spread > own)[end.seen]))
-        guide = replace(guide, operator=control.operator, end=seen_through(blur))
-        paths = run(guide, _PATHS)
-        log_weights = paths.log_weights
-    return best
+        return guided_paths(control, origins, knots_of(guide.steps), self._key(), learning=True)
+
+    def _taught(
+        self, guide: Guide, heat: float, paths: Proposals, iterations: int, rate: float
+    ) -> Operator:
+        control, knots = guide.control(self.splitting, heat=heat), knots_of(guide.steps)
+        weights = _clipped(paths.log_weights), effective_share(paths.log_weights)
+        return fit_forwards(control, knots, paths, *weights, iterations, rate, self.random).operator
+
+    def _key(self) -> PRNGKeyArray:
+        return random_key(int(self.random.integers(2**62)), Stream.EXAMPLES)
 
 
 def _log_likelihoods(paths: Proposals, end: End) -> np.ndarray:

@@ -2,11 +2,14 @@
 
 import math
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 from scipy import special
 
 from doobridge import limits
+from doobridge.devices import compiled_along_paths
 from doobridge.errors import DivergenceError
 from doobridge.guides.auxiliary import Auxiliary
 from doobridge.guides.proposals import free_paths, knots_of
@@ -19,6 +22,7 @@ _STRAIN = 0.2
 _TOLERANCE = 0.015
 # The share of the paths that may be lost, as they are where a step leaves the functions' domain.
 _LOST = 0.005
+_JUMP = 0.02
 
 
 def enough_steps(splitting: Splitting, start: np.ndarray, steps: int, key: PRNGKeyArray) -> int:
@@ -42,6 +46,28 @@ def enough_steps(splitting: Splitting, start: np.ndarray, steps: int, key: PRNGK
         f"the process explodes or is too stiff: {count:,} steps would not resolve it. Shorten "
         "`duration`, or check that the drift and noise are defined wherever the paths go"
     )
+
+
+def noise_jumps(splitting: Splitting, times: np.ndarray, states: np.ndarray, steps: int) -> bool:
+    """Whether `g` jumps where the paths go. The splitting needs its derivative."""
+    if splitting.is_additive:
+        return False
+    rows = np.linspace(0, len(times) - 1, _LEAST_STEPS).astype(int)
+    return bool(_largest_jump(splitting, times[rows], states[rows, :, :_PATHS], steps) > _JUMP)
+
+
+@compiled_along_paths
+def _largest_jump(splitting: Splitting, times: Array, states: Array, steps: Array) -> Array:
+    """The second difference of the noise's power over a twentieth of a step, beside its mean."""
+
+    def at(inputs: tuple[Array, Array]) -> Array:
+        t, z = inputs
+        power = splitting.power(t, z)
+        move = jnp.sqrt(power / steps) / 20
+        bend = sum(splitting.power(t, splitting.confined(y)) - power for y in (z + move, z - move))
+        return jnp.nanmax(jnp.abs(bend) / (power + power.mean(axis=1, keepdims=True) + 1e-30))
+
+    return jnp.nanmax(jax.lax.map(at, (times, states)))
 
 
 def _agree(*paths: Float[np.ndarray, "times values paths"]) -> bool:

@@ -16,8 +16,8 @@ from doobridge.guides.guide import End, Guide
 from doobridge.guides.proposals import CHUNK, free_paths, guided_paths, knots_of
 from doobridge.inference import metropolis
 from doobridge.inference.drawing import LONGEST
-from doobridge.inference.tempering import heat_to_reach, tempered_guide
-from doobridge.inference.time_step import enough_steps
+from doobridge.inference.tempering import Tempering, heat_to_reach
+from doobridge.inference.time_step import enough_steps, noise_jumps
 from doobridge.numerics import ratio
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.probe import is_linear
@@ -27,9 +27,11 @@ from doobridge.processes.splitting import Splitting
 from doobridge.training.control import fit_backwards
 
 MOST_VALUES, _MOST_NOISES = 12, 24
-_FREE_PATHS, _TRIED_TARGETS, _TRIES = 16 * CHUNK, 128, 32
+_FREE_VALUES, _ENDS, _TRIED_TARGETS, _TRIES = 2**24, 16 * CHUNK, 128, 32
 # Chains this short are cheaper than more training.
 SHORT = 16
+# The ESS at which a forward guide is good enough, and the most stages that it is polished for.
+_FOR_WEIGHTS, _FOR_DRIFT = (0.6, 8), (0.998, 16)
 # Free ends that are flatter than this in some direction have no density.
 _FLAT = 1e-7
 
@@ -80,18 +82,19 @@ def is_small(problem: Problem, settings: Settings) -> bool:
 def learn_reverse(
     problem: Problem, box: Bounds | None, settings: Settings, seed: int, progress: bool
 ) -> Learned | None:
-    """`None` if the ends have no density, as when a value never moves or a sum is conserved.
-
-    Training goes on while the weights to held-out ends ask for long chains.
+    """`None` if the ends have no density, as when a value never moves or a sum is conserved,
+    or if the noise jumps. Training goes on while the weights to held-out ends ask for long chains.
     """
     splitting = Splitting.of(problem, box)
     start, random = problem.start.ravel() - splitting.offset, generator(seed, Stream.WEIGHTS)
     steps = enough_steps(splitting, start, problem.steps, random_key(0, Stream.PILOT))
     knots, key = knots_of(steps), random_key(seed, Stream.EXAMPLES)
-    free = free_paths(splitting, start, steps, knots, key, _FREE_PATHS)
+    # The operator's error is mostly that of this sample, so it is as large as is cheap.
+    count = int(np.clip(_FREE_VALUES / (steps * len(start)) // CHUNK * CHUNK, _ENDS, 4 * _ENDS))
+    free = free_paths(splitting, start, steps, knots, key, count)
     if not (is_whole := np.isfinite(free).all(axis=(0, 1))).all():
         free = free[..., is_whole]
-    if _is_flat(free[-1]):
+    if _is_flat(free[-1]) or noise_jumps(splitting, knots / steps, free, steps):
         return None
 
     auxiliary = Auxiliary.of(splitting, knots / steps, free, np.ones(free.shape[2]), True)
@@ -101,7 +104,7 @@ def learn_reverse(
     factors = (
         (0,) if _is_linear(problem, box, free[-1]) else (1,) if settings.iterations else (1, 2)
     )
-    settings, trying = settings.chosen_for(1, is_flow=False), jax.random.fold_in(key, _FREE_PATHS)
+    settings, trying = settings.chosen_for(1, is_flow=False), jax.random.fold_in(key, count)
     with workers(1) as background:
         # Compiled on another core, while the training runs.
         background.submit(guided_paths, control, targets[:, :1], knots[:1], trying)
@@ -112,7 +115,7 @@ def learn_reverse(
             if (length := metropolis.chain_length(logs, LONGEST) or LONGEST) <= 2 * SHORT:
                 break
     guide = replace(guide, operator=control.operator)
-    return Learned(problem, settings, seed, box, guide, length, free[-1].copy())
+    return Learned(problem, settings, seed, box, guide, length, free[-1, :, :_ENDS].copy())
 
 
 def learn_forward(learned: Learned, end: End, attempt: int, progress: bool) -> Guide | None:
@@ -129,9 +132,15 @@ def learn_forward(learned: Learned, end: End, attempt: int, progress: bool) -> G
     if (heat := heat_to_reach(splitting, learned.start, steps, end, key)) is None:
         raise BeyondWeightsError
     operator = Control.new_operator(splitting, settings.width, settings.levels, random)
-    return tempered_guide(
-        splitting, learned.start, steps, end, heat, operator, key, random, progress
-    )
+    tempering = Tempering(splitting, learned.start, random)
+    guide = tempering.guide_to(end, steps, heat, operator, progress)
+    return guide and tempering.polished(guide, *_FOR_WEIGHTS)
+
+
+def polish_drift(learned: Learned, guide: Guide) -> Guide:
+    """Weights mend a guide's errors. A drift that is used alone must have none."""
+    random = generator(learned.seed, Stream.WEIGHTS, 2)
+    return Tempering(learned.splitting, learned.start, random).polished(guide, *_FOR_DRIFT)
 
 
 def _is_linear(problem: Problem, box: Bounds | None, ends: np.ndarray) -> bool:

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 from doobridge.bridge import Settings
 from doobridge.diagnostics import Diagnostics
 from doobridge.domains import Shape
-from doobridge.errors import DivergenceError
+from doobridge.errors import DivergenceError, InputError
 from doobridge.guides.control import Control
 from doobridge.guides.drifts import fine_control, guiding_drift
 from doobridge.guides.guide import End, Guide
@@ -28,7 +28,14 @@ from doobridge.inference.observation import Observation
 from doobridge.inference.rarity import rarity
 from doobridge.inference.weights import WeightedPaths
 from doobridge.model import checking
-from doobridge.model.vector_learning import SHORT, Learned, is_small, learn_forward, learn_reverse
+from doobridge.model.vector_learning import (
+    SHORT,
+    Learned,
+    is_small,
+    learn_forward,
+    learn_reverse,
+    polish_drift,
+)
 from doobridge.processes import Paths
 from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.paths import room_for
@@ -38,7 +45,7 @@ from doobridge.progress import track
 
 # The share of the free ends beyond which a target is rare. Among many targets some always are, and
 # the reversed guide is tried on those that are up to this many times as far out.
-_TYPICAL, _TRIED = 0.995, 4.0
+_TYPICAL, _TRIED = 0.995, 6.0
 # The targets that are drawn together, and the fewest proposals whose weights can vouch for one.
 _TARGETS, _LEAST_PROPOSALS = 512, 8
 # The standard error that a likelihood aims for, before its extrapolation.
@@ -115,7 +122,8 @@ class VectorBridges:
         learned, key = self.learned, random_key(seed, Stream.BRIDGES, 1)
         self._check_inside(targets)
         ends = (targets.reshape(len(targets), -1) - learned.splitting.offset).T
-        is_left = rarity(learned.ends, ends, _TYPICAL) > _TRIED
+        is_left = rarity(learned.ends, ends, _TYPICAL)[1] > _TRIED
+        is_left |= learned.splitting.is_absorbed(ends).any(axis=0)
         _, kinds, repeats = np.unique(ends, return_inverse=True, return_counts=True, axis=1)
         # Many paths to one target are better served, and vouched for, together.
         is_left |= repeats[kinds.ravel()] > _TARGETS // 8
@@ -161,7 +169,13 @@ class VectorBridges:
         return WeightedPaths.of(times, values, logs, _direction(sampler.guide))
 
     def log_likelihood(self, observation: Observation, n: int | None, seed: int) -> Likelihood:
-        sampler, splitting = self._sampler(observation, False), self.learned.splitting
+        end, splitting = self._end(observation), self.learned.splitting
+        if not observation.noise and splitting.is_absorbed(end.values[:, None])[end.seen].any():
+            raise InputError(
+                "the target lies on a bound at which the process stops, so it has a probability "
+                "and no density. Give an observation `noise`"
+            )
+        sampler = self._sampler(observation, False)
         count = n or int(np.clip((1 / sampler.ess - 1) / _LIKELIHOOD_ERROR**2, 2048, 16384))
 
         def log_weights(refinement: int) -> np.ndarray:
@@ -212,6 +226,7 @@ class VectorBridges:
 
     def doob_drift(self, observation: Observation, progress: bool) -> Callable[[Any, Any], Array]:
         guide = self._forward(self._end(observation), 0, progress) or self._no_guide()
+        guide = guide if self.learned.is_linear else polish_drift(self.learned, guide)
         return partial(guiding_drift, fine_control(guide, self.learned.splitting))
 
     @cached_property
@@ -240,7 +255,9 @@ class VectorBridges:
         """Each way that may serve, cheapest first."""
         learned, key = self.learned, random_key(self.learned.seed, Stream.SURVEY)
         may_train = learned.settings.far_targets or not is_exact
-        if is_exact and (rarity(learned.ends, end.values[:, None], _TYPICAL) <= 1 or not may_train):
+        is_typical = rarity(learned.ends, end.values[:, None], _TYPICAL).max() <= 1
+        is_typical &= not learned.splitting.is_absorbed(end.values[:, None]).any()
+        if is_exact and (is_typical or learned.is_linear or not may_train):
             yield Sampler.tried(learned.splitting, learned.reverse, end.values, key)
         for attempt in range(2 * may_train):
             if guide := self._forward(end, attempt, progress):

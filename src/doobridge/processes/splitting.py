@@ -112,6 +112,12 @@ class Splitting(eqx.Module):
     def noises(self) -> int:
         return math.prod(self.process.dw_shape(self.grid, self.shape[-1]))
 
+    def is_absorbed(self, z: np.ndarray) -> Bool[np.ndarray, "values paths"]:
+        if self.walls is None:
+            return np.zeros(z.shape, bool)
+        is_on = z == np.array([self.walls.low, self.walls.high])[..., None]
+        return np.any(is_on & np.asarray(self.absorbing)[..., None], axis=0)
+
     def drift(self, t: Array, z: States) -> States:
         """Itô's `f`."""
         return _each(self._drift, t, z)
@@ -176,10 +182,19 @@ class Splitting(eqx.Module):
         middle = self.confined(self.half_drift(t, dt, z))
         kick = self.kicked(t + dt / 2, middle, w * jnp.sqrt(jnp.abs(dt)))
         after = self.confined(self.half_drift(t + dt / 2, dt, kick.state))
+        after = self.admitted(t + dt, after, z, middle)
         if self.walls is None:
             return after, -w
         moves = self.noise(t + dt / 2, middle) != 0
         return after, jnp.where(jnp.any(moves & kick.is_reflected[:, None], axis=0), w, -w)
+
+    def admitted(self, t: Array, after: States, before: States, middle: States) -> States:
+        """A step that ends where the functions are not finite is not taken.
+
+        That keeps paths in a state space that is no box. A drift that overflows is not held back.
+        """
+        is_refused = ~jnp.isfinite(total(self.velocity(t, after))) & jnp.isfinite(total(middle))
+        return jnp.where(is_refused[None], before, after)
 
     def confined(self, z: States) -> States:
         """Each value that has passed a wall, stopped on it or reflected."""
@@ -201,17 +216,21 @@ class Splitting(eqx.Module):
         count = jnp.where((low <= moved) & (moved <= high), 1.0 + folds[0] + folds[1], 0)
         return jnp.log(count.prod(axis=0)).astype(z.dtype)
 
-    def log_image(self, t: Array, dt: Array, z: States, kicked: States, sharpness: Array) -> Array:
-        """The log of what reflection adds to the density of a kick, for each path.
+    def log_image(
+        self, t: Array, dt: Array, z: States, kick: Kick, sharpness: Array, is_noisy: Array
+    ) -> Float[Array, " paths"]:
+        """The log of what reflection adds to the density with which a kick from `z` meets an end.
 
-        It counts where the end is known more sharply than the kick: `sharpness` is its precision.
+        It counts where the end's precision, its `sharpness`, is above the kick's. The image then
+        stands for every reflected kick, so a noisy end gives those no weight of their own.
         """
         if self.walls is None:
             return jnp.zeros_like(z[0])
         power = self.power(t, z) * jnp.abs(dt)
-        gaps = jnp.stack([(z - wall) * (kicked - wall) for wall in self._walls(z)])
+        gaps = jnp.stack([(z - wall) * (kick.state - wall) for wall in self._walls(z)])
         counts = ~self.still[..., None] & (sharpness[:, None] * power > 1)[None]
-        return jnp.log1p(jnp.where(counts, jnp.exp(-2 * gaps / power[None]), 0)).sum(axis=(0, 1))
+        images = total(jnp.where(counts, jnp.exp(-2 * gaps / power[None]), 0))
+        return total(jnp.log1p(jnp.where(is_noisy & kick.is_reflected & (images > 0), -1, images)))
 
     def log_volume(
         self, t: Array, dt: Array, z: States, kicked: States, travel: States, is_odd: Array
