@@ -44,8 +44,12 @@ def check_training_grid(
     process: Process, start: np.ndarray, domain: Domain, duration: float, grid: Shape
 ) -> None:
     """Refuse a user's grid on which the process is not the one that will be sampled."""
-    chosen = choose_training_grid(process, start, domain, duration)
-    if all(given >= needed for given, needed in zip(grid, chosen, strict=True)):
+    if min(np.subtract(grid, start.shape[:-1])) >= 0:
+        return
+    if (
+        min(np.subtract(grid, chosen := choose_training_grid(process, start, domain, duration)))
+        >= 0
+    ):
         return
     if is_coupled(process, start, Grid.of(domain, start.shape[:-1]), duration):
         least = domain.training_sizes[len(domain.training_sizes) // 2]
