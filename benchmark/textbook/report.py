@@ -21,8 +21,10 @@ def textbook(options):
 def _cells(problem, seeds):
     worst = {}
     for seed in seeds:
+        # Only the first is timed with its compilation, and so is the slowest.
+        cost = Measured(cold=seed == seeds[0])
         try:
-            errors, diagnostics = measure(problem, seed, timer=(cost := Measured()))
+            errors, diagnostics = measure(problem, seed, timer=cost)
         except Exception as error:
             cause = _line(f"seed {seed}: {type(error).__name__}: {error}")[:400]
             return *[""] * len(LIMITS), "**error**", cause

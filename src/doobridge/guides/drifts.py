@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from doobridge.devices import compiled
@@ -18,8 +19,9 @@ from doobridge.processes.splitting import Splitting
 
 
 def fine_control(guide: Guide, splitting: Splitting) -> Control:
-    """On steps so short that a step's mean noise is the control itself."""
-    return guide.control(splitting, max(ROWS // guide.steps, 1))
+    """On steps so short that the filter's mean noise is its control, or on the operator's own."""
+    is_trained = np.any(guide.operator.projection.weight)
+    return guide.control(splitting, 1 if is_trained else max(ROWS // guide.steps, 1))
 
 
 def guiding_drift(control: Control, t: Any, x: Any) -> Array:

@@ -179,8 +179,12 @@ def draw_to_each(
             break
         chains = Chains(*(part[is_open] for part in chains))
         chains = chains.extended(control, targets[:, rows], kept, longer, key)
-    distances[rows] = 0
-    return Draws(states, ess, float(distances.mean()), length), np.isin(np.arange(count), rows)
+    # So few that the batch is within its tolerance even if they are wholly wrong.
+    is_negligible = len(rows) <= count * metropolis.TOLERANCE / 4
+    is_kept = is_negligible & np.isfinite(chains.log_weight[is_open])
+    distances[rows] = is_kept
+    is_left = np.isin(np.arange(count), rows[~is_kept])
+    return Draws(states, ess, float(distances.mean()), length), is_left
 
 
 def _is_scattered(log_weights: Float[np.ndarray, "chains proposals"]) -> np.ndarray:

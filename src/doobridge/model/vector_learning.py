@@ -109,7 +109,7 @@ def learn_reverse(
         # Compiled on another core, while the training runs.
         background.submit(guided_paths, control, targets[:, :1], knots[:1], trying)
         for factor in factors:
-            effort = factor * (settings.iterations or 0), settings.learning_rate / max(factor, 1)
+            effort = factor * (settings.iterations or 0), settings.learning_rate / (1 + factor)
             control = fit_backwards(control, knots, states, *effort, random, progress)
             logs = guided_paths(control, targets, knots[:1], trying).log_weights.reshape(-1, _TRIES)
             if (length := metropolis.chain_length(logs, LONGEST) or LONGEST) <= 2 * SHORT:
