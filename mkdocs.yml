@@ -25,6 +25,6 @@ plugins:
 nav:
   - index.md
   - Shapes: [tutorial.md, command-line.md, files.md, preparing.md, figures.md]
-  - Processes: [processes.md, fields.md, populations.md, checking.md, likelihoods.md, parameters.md]
+  - Processes: [processes.md, vectors.md, fields.md, populations.md, checking.md, likelihoods.md, parameters.md]
   - Running: [scale.md, safety.md, model-file.md]
   - Reference: [method.md, benchmark.md, architecture.md, api.md]

@@ -34,6 +34,8 @@ SHORT = 16
 _FOR_WEIGHTS, _FOR_DRIFT = (0.6, 8), (0.998, 16)
 # Free ends that are flatter than this in some direction have no density.
 _FLAT = 1e-7
+# A correlation of two noises that matters.
+_TIED = 0.05
 
 
 class BeyondWeightsError(Exception):
@@ -82,8 +84,9 @@ def is_small(problem: Problem, settings: Settings) -> bool:
 def learn_reverse(
     problem: Problem, box: Bounds | None, settings: Settings, seed: int, progress: bool
 ) -> Learned | None:
-    """`None` if the ends have no density, as when a value never moves or a sum is conserved,
-    or if the noise jumps. Training goes on while the weights to held-out ends ask for long chains.
+    """Training goes on while the weights to held-out ends ask for long chains.
+
+    `None` if there are no such weights, as when a value never moves or a sum is conserved.
     """
     splitting = Splitting.of(problem, box)
     start, random = problem.start.ravel() - splitting.offset, generator(seed, Stream.WEIGHTS)
@@ -98,6 +101,8 @@ def learn_reverse(
         return None
 
     auxiliary = Auxiliary.of(splitting, knots / steps, free, np.ones(free.shape[2]), True)
+    if _is_oblique(splitting, auxiliary, free, steps):
+        return None
     operator = Control.new_operator(splitting, settings.width, settings.levels, random)
     control = (guide := Guide(auxiliary, operator, steps)).control(splitting)
     targets, states = np.repeat(free[-1, :, :_TRIED_TARGETS], _TRIES, 1), free[..., _TRIED_TARGETS:]
@@ -153,3 +158,17 @@ def _is_flat(ends: Float[np.ndarray, "values paths"]) -> bool:
     centred = ends - ends.mean(axis=1, keepdims=True, dtype=float)
     scores = ratio(centred, centred.std(axis=1, keepdims=True))
     return bool(np.linalg.eigvalsh(scores @ scores.T / scores.shape[1])[0] < _FLAT)
+
+
+def _is_oblique(splitting: Splitting, auxiliary: Auxiliary, free: np.ndarray, steps: int) -> bool:
+    """Whether paths are reflected in a value whose noise is tied to another's.
+
+    Such a reflection is not its own reverse, so the weights of reversed paths would be wrong.
+    """
+    if (walls := splitting.walls) is None:
+        return False
+    power = auxiliary.power.mean(axis=0)
+    sizes = np.sqrt(np.diag(power))
+    is_tied = np.sum(np.abs(ratio(power, np.outer(sizes, sizes))) > _TIED, axis=0) > 1
+    gaps = np.array([free.min(axis=(0, 2)) - walls.low, walls.high - free.max(axis=(0, 2))])
+    return bool(np.any(is_tied & ~splitting.still & (gaps < sizes / steps**0.5 / 100)))
