@@ -213,21 +213,23 @@ def apply(matrices: Array, vectors: Array) -> Array:
 
 # LAPACK would take one small matrix at a time. These run along the paths.
 def _cholesky(matrices: Array) -> Array:
-    columns = []
-    for k in range(len(matrices)):
+    def column(rest: Array, k: Array) -> tuple[Array, Array]:
         # Each pivot is at least one, but for rounding.
-        column = matrices[:, k] * jax.lax.rsqrt(jnp.maximum(matrices[k, k], 1))[None]
-        columns.append(jnp.where(np.arange(len(matrices))[:, None] >= k, column, 0))
-        matrices = matrices - column[:, None] * column[None]
-    return jnp.stack(columns, axis=1)
+        own = rest[k] * jax.lax.rsqrt(jnp.maximum(rest[k, k], 1))[None]
+        own = jnp.where(jnp.arange(len(rest))[:, None] >= k, own, 0)
+        return rest - own[:, None] * own[None], own
+
+    return jax.lax.scan(column, matrices, jnp.arange(len(matrices)))[1].swapaxes(0, 1)
 
 
 def _solve(lower: Array, vectors: Array, transposed: bool = False) -> Array:
-    matrices, found = lower.swapaxes(0, 1) if transposed else lower, {}
-    for k in range(len(lower))[:: -1 if transposed else 1]:
-        found[k] = vectors[k] / matrices[k, k]
-        vectors = vectors - matrices[:, k] * found[k][None]
-    return jnp.stack([found[k] for k in range(len(lower))])
+    def row(rest: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        k, column = inputs
+        found = rest[k] / column[k]
+        return rest - column * found[None], found
+
+    columns = jnp.arange(len(lower)), lower if transposed else lower.swapaxes(0, 1)
+    return jax.lax.scan(row, vectors, columns, reverse=transposed)[1]
 
 
 def _single(values: Array) -> Array:

@@ -290,9 +290,15 @@ class Splitting(eqx.Module):
 
 def _flow(field: Callable[[States], States], z: States) -> States:
     """Along `field` for a unit time, by Kutta's method of third order."""
-    first = field(z)
-    second = field(z + first / 2)
-    return z + (first + 4 * second + field(z + 2 * second - first)) / 6
+
+    # A loop, as XLA would copy each stage into the next, and take far longer to compile them.
+    def stage(carry: tuple[States, ...], gains: Array) -> tuple[tuple[States, ...], None]:
+        moved, ahead, last = carry
+        slope = field(z + ahead)
+        return (moved + gains[0] * slope, gains[1] * slope + gains[2] * last, slope), None
+
+    tableau, zeros = np.array([[1 / 6, 1 / 2, 0], [2 / 3, 2, -1], [1 / 6, 0, 0]], z.dtype), 0 * z
+    return z + jax.lax.scan(stage, (zeros, zeros, zeros), tableau)[0][0]
 
 
 def _slopes(field: Callable[[Array, States], States], z: States, width: States) -> States:
