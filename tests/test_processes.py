@@ -94,3 +94,10 @@ def test_an_explosion_is_an_error():
 def test_a_wrong_sde_is_refused(drift, noise, message):
     with pytest.raises(db.InputError, match=message):
         ends(db.SDE(drift, noise), np.ones((4, 1)), 1)
+
+
+@pytest.mark.parametrize(("scale", "crosses"), [(lambda x: x, False), (lambda x: x.mean(), True)])
+def test_zero_is_a_wall_only_if_it_holds_each_point(scale, crosses):
+    process = db.SDE(lambda t, x, s: 0 * x, lambda t, x, s, dw: 2 * scale(x) * dw)
+    values = db.simulate(process, np.ones((8, 1)), domain=db.Circle(), n=50, steps=10).values
+    assert (values < 0).any() == crosses

@@ -43,8 +43,11 @@ def state_space(process: Process, start: np.ndarray, grid: Grid, duration: float
         times = duration * np.stack([np.full(_LEVELS, 0.37), random.random(_LEVELS)])
 
         def probe(axis: int, levels: np.ndarray, varied: bool) -> tuple[np.ndarray, np.ndarray]:
-            how = times[int(varied)], factors[int(varied)], np.resize(levels, _LEVELS), axis
-            drift, size = np.asarray(_at_levels(process, start, grid, dw, basis, *how), float)
+            how = times[int(varied)], factors[int(varied)], np.resize(levels, _LEVELS)
+            # A wall holds each point by itself, whatever the others are.
+            own = np.zeros(start.shape, bool)
+            own.reshape(-1, d)[start.size // d // 3 if varied else slice(None), axis] = True
+            drift, size = np.asarray(_at_levels(process, start, grid, dw, basis, *how, own), float)
             return drift, size
 
         for axis in range(d):
@@ -119,10 +122,9 @@ def _at_levels(
     times: Array,
     factors: Array,
     levels: Array,
-    axis: Array,
+    own: Array,
 ) -> Float[Array, "2 levels"]:
     def at(t: Array, factor: Array, level: Array) -> Array:
-        own = jnp.broadcast_to(jnp.arange(start.shape[-1]) == axis, start.shape)
         x = jnp.where(own, level, factor[0] * start)
         drift, noise = process.drift(t, x, grid), process.noise(t, x, grid, dw, basis)
         found = jnp.stack([jnp.mean(drift, where=own), jnp.sum(jnp.abs(noise), where=own)])
