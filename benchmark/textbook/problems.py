@@ -65,7 +65,7 @@ def _field(function):
 
 
 def _additive(*sizes):
-    return lambda t, x, dw: dw * np.broadcast_to(sizes, dw.shape)
+    return lambda t, x, dw: dw * np.array(sizes, ndmin=dw.ndim)
 
 
 def _root(x):

@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     )
     from doobridge.summaries import Moments, moments
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "AS_PUBLISHED",

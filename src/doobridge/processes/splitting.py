@@ -298,7 +298,8 @@ def _flow(field: Callable[[States], States], z: States) -> States:
         return (moved + gains[0] * slope, gains[1] * slope + gains[2] * last, slope), None
 
     tableau, zeros = np.array([[1 / 6, 1 / 2, 0], [2 / 3, 2, -1], [1 / 6, 0, 0]], z.dtype), 0 * z
-    return z + jax.lax.scan(stage, (zeros, zeros, zeros), tableau)[0][0]
+    first: tuple[States, ...] = zeros, zeros, zeros
+    return z + jax.lax.scan(stage, first, jnp.asarray(tableau))[0][0]
 
 
 def _slopes(field: Callable[[Array, States], States], z: States, width: States) -> States:
