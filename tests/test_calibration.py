@@ -40,6 +40,7 @@ def test_the_divergence_is_already_in_the_drift(geometric_model, divergence, rig
     assert (abs(np.log(by_hand(start, 0.5) / start).mean()) < 0.08 * 0.25) == right
 
 
+@pytest.mark.slow
 def test_standard_errors_are_honest():
     model = db.fit(db.OrnsteinUhlenbeck(30, 1, 0.2), ellipse(12), domain=db.Circle(), steps=10)
     reports = [model.check(200, seed) for seed in range(60)]
@@ -48,6 +49,7 @@ def test_standard_errors_are_honest():
     assert np.abs(scores.std(axis=0) - 1).max() < 4 / np.sqrt(2 * 60)
 
 
+@pytest.mark.slow
 def test_kunita_bridges_are_calibrated_where_the_straight_line_is_not():
     start, flow = ellipse(128), db.KunitaFlow(0.2, 0.4)
     learned = db.fit(flow, start, domain=db.Circle(), points=32)

@@ -19,6 +19,7 @@ class Growth(db.Process):
         return (1, 1)
 
 
+@pytest.mark.slow
 def test_a_kunita_flow_is_found_from_a_far_guess():
     start, shapes = noisy_outlines(seed=0, points=40)
     result = db.estimate(db.KunitaFlow(500, 5000), 1e3 * start, 1e3 * shapes, domain=db.Circle())

@@ -48,6 +48,7 @@ def test_a_wrong_operator_is_trained_again_and_then_refused(geometric_model, mon
 
     monkeypatch.setattr(learning, "train", train)
     monkeypatch.setattr(learning.Bridge, "refined", lambda bridge, factor: bridge)
+    monkeypatch.delitem(learning._REMEDIES, "a pointwise operator")
     monkeypatch.setattr(vouching, "_PATHS", 512)
     is_curable = True
     assert fit().sample(START).diagnostics["calibration"] != "failed"

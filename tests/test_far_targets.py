@@ -35,6 +35,7 @@ def test_typical_targets_and_exact_processes_never_train(geometric_model, capsys
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.slow
 def test_weak_noise_that_leaves_nothing_to_learn_still_trains_for_a_far_target():
     process = db.SDE(lambda t, x, s: 0.0, lambda t, x, s, dw: 2e-4 * x * dw)
     model = db.fit(process, [[1.0]], domain=db.Points(), iterations=100)
@@ -47,6 +48,7 @@ def test_a_target_that_the_process_cannot_reach_is_refused(geometric_model):
         geometric_model.sample(-GEOMETRIC.start(16))
 
 
+@pytest.mark.slow
 def test_a_far_bridge_under_a_nonlinear_drift_has_the_right_law(tmp_path, capsys):
     """Here the Girsanov weight is no function of the state, so steering alone would be wrong."""
     db.fit(cubic(), [[0.0]], domain=db.Points(), target=[[2.5]], iterations=1500).save(

@@ -12,7 +12,7 @@ def test_the_reference_formula_gives_the_published_values():
     assert radial_log_density(1.5, 1, 1) == pytest.approx(-2.52513, abs=1e-5)
 
 
-@pytest.mark.parametrize("index", [0, 3])
+@pytest.mark.parametrize("index", [pytest.param(0, marks=pytest.mark.slow), 3])
 def test_transition_densities(index):
     _, process, start, target, duration, exact = list(cases())[index]
     result = db.fit(process, start, domain=db.Points(), duration=duration).log_likelihood(target)
@@ -45,6 +45,7 @@ def test_weights_remove_the_error_of_an_untrained_operator():
     assert abs(paths.resample().values.mean() - mean) < tolerance
 
 
+@pytest.mark.slow
 def test_landmarks_under_a_flow_have_a_density_that_noisy_views_approach():
     start = np.array([[0.0, 0.0], [0.6, 0.1]])
     target = start + np.array([[0.1, 0.05], [-0.1, 0.1]])

@@ -175,7 +175,8 @@ def test_the_order_of_landmarks_does_not_matter():
 )
 def test_a_model_of_any_format_has_the_drift_that_it_was_saved_with(path, tmp_path):
     process = db.SDE(lambda t, x, s: -(x**3), lambda t, x, s, dw: (1 + s**2) * jnp.cos(x) * dw)
-    process = process if path.stem == "own" else None
+    coupled = db.SDE(lambda t, x, s: jnp.roll(x, 1, 0) - x - x**3, lambda t, x, s, dw: dw)
+    process = {"own": process, "vector": process, "coupled": coupled}.get(path.stem)
     db.load(path, process).save(tmp_path / "again")
     model = db.load(tmp_path / "again", process)
     with np.load(path.with_suffix(".npz")) as saved:

@@ -43,6 +43,7 @@ def test_exact_values_at_some_points_condition_the_others():
     assert max(errors) < 4 / np.sqrt(8000)
 
 
+@pytest.mark.slow
 def test_a_nonlinear_posterior_agrees_with_importance_sampling(geometric_model):
     model, target, seen, noise = geometric_case(geometric_model)
     mean, spread, evidence = importance_sampling(model, target, seen, noise, 200_000)
@@ -114,6 +115,7 @@ def test_without_weights_a_calibration_passes_right_paths_and_refuses_narrow_one
         model.sample(target, n=256, times=[1], noise=0.02, observed=seen)
 
 
+@pytest.mark.slow
 def test_a_damaged_wing_is_completed():
     start, flow = butterfly(200), db.KunitaFlow(0.04, 0.3)
     whole = db.simulate(flow, start, domain=db.Circle(), seed=3).values[0, -1]

@@ -18,6 +18,7 @@ import doobridge as db
 from benchmark.far import cubic
 from doobridge.bridge import checkpoint, training
 from doobridge.staging import Staging
+from doobridge.training import control
 
 NAMES = ["a", "meshes/b", "summary.json"]
 WRITER = f"""
@@ -125,8 +126,13 @@ def test_ctrl_c_stops_a_fit_and_keeps_the_earlier_model(result):
     assert contents(".") == before
 
 
-def test_a_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
-    rounds, real, process = [], training.descend, cubic()
+@pytest.mark.parametrize(
+    ("loop", "points"),
+    [((training, "descend"), 2), ((control, "_round"), 1)],
+    ids=["field", "vector"],
+)
+def test_a_fit_resumes_to_the_same_model(tmp_path, monkeypatch, loop, points):
+    rounds, real, process, start = [], getattr(*loop), cubic(), np.zeros((points, 1))
 
     def counted(*arguments):
         rounds.append(1)
@@ -136,10 +142,10 @@ def test_a_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
 
     def paths(**how):
         rounds.clear()
-        model = db.fit(process, [[0.0]], domain=db.Points(), steps=20, iterations=500, **how)
-        return model.sample([[0.5]], n=4).values
+        model = db.fit(process, start, domain=db.Circle(), steps=20, iterations=500, **how)
+        return model.drift(0.5, start + 0.5)
 
-    monkeypatch.setattr(training, "descend", counted)
+    monkeypatch.setattr(*loop, counted)
     monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)
     stop = 4
     with pytest.raises(KeyboardInterrupt):

@@ -170,12 +170,13 @@ values = model.sample(np.ones((6, 1)), n=5).values
 
 
 @pytest.mark.usefixtures("_same_numbers")
+@pytest.mark.slow
 def test_two_hosts_of_two_devices_train_the_model_of_one(run):
-    np.save("start.npy", [[0.5]])
+    np.save("start.npy", [[0.5], [0.6]])
     Path("own.py").write_text(
         "import doobridge as db\np = db.SDE(lambda t, x, s: 0 * x, lambda t, x, s, dw: x * dw / 2)"
     )
-    words = "fit start.npy --process own.py --domain points --steps 8 --iterations 20"
+    words = "fit start.npy --process own.py --domain circle --steps 8 --iterations 20"
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     job = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2"}

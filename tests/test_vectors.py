@@ -24,15 +24,18 @@ def model_of(name):
     return measures.fit(PROBLEMS[name], iterations=1000)
 
 
-def errors_of(name, model, **changes):
+def errors_of(name, model, other=None, **changes):
     problem = PROBLEMS[name]
     target, how = measures.observation_of(problem)
-    paths = model.sample(target, N, times=SHARES * problem.duration, **how | changes)
+    paths = model.sample(other or target, N, times=SHARES * problem.duration, **how | changes)
     return measures.marginal_errors(problem, reference(problem), paths.values[:, :, 0]), paths
 
 
-@pytest.mark.parametrize("name", ["long_well", "cir", "integrated"])
-def test_a_barrier_a_boundary_and_a_value_without_noise(name):
+@pytest.mark.parametrize(
+    ("name", "other"), [("long_well", [-1]), ("cir", [0.03]), ("integrated", [0.9, 0])]
+)
+def test_a_barrier_a_boundary_and_a_value_without_noise(name, other):
+    """The control is the same model's bridge to an `other` end."""
     problem, model = PROBLEMS[name], model_of(name)
     errors, paths = errors_of(name, model)
     assert errors["Kolmogorov"] < CHANCE
@@ -42,7 +45,7 @@ def test_a_barrier_a_boundary_and_a_value_without_noise(name):
     found = model.log_likelihood([problem.target])
     assert found.kind == "transition density"
     assert found.value == pytest.approx(reference(problem).log_density, abs=0.1)
-    assert errors_of(name, measures.fit(problem, iterations=0))[0]["Kolmogorov"] > 2 * CHANCE
+    assert errors_of(name, model, [other])[0]["Kolmogorov"] > 2 * CHANCE
 
 
 def test_a_hidden_value_keeps_both_its_modes():

@@ -229,6 +229,7 @@ def _solve(lower: Array, vectors: Array, transposed: bool = False) -> Array:
         return rest - column * found[None], found
 
     columns = jnp.arange(len(lower)), lower if transposed else lower.swapaxes(0, 1)
+    vectors = vectors.astype(jnp.result_type(lower, vectors))
     return jax.lax.scan(row, vectors, columns, reverse=transposed)[1]
 
 

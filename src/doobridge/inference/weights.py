@@ -90,6 +90,8 @@ def has_density(bridge: Bridge, target: np.ndarray) -> bool:
     """Whether the noise moves every value in its own way, at the start and at the target."""
     if target.size > MOST_VALUES or bridge.law.damped or not bridge.law.power.all():
         return False
+    if bridge.process.state_space() is not None:
+        return False  # a reflected step is not Gaussian
     frame = bridge.on(target.shape[:-1])
     ends = np.stack([np.zeros(target.shape, np.float32), frame.final_deviation(target)])
     for matrix in np.asarray(_covariances(frame.chain, ends), float):
@@ -118,9 +120,10 @@ def weighted_states(
 
     values = room_for(n, (len(wanted), *target.shape))
     states_of(bridge, frame, run, values, wanted, False, strict=False)
-    # A path that is not finite has no weight. It holds the target, so that averages stay finite.
+    # A path that is not finite, or passes a bound, has no weight. It holds the target instead.
     lost = ~np.isfinite(values.reshape(n, -1).sum(axis=1))
     refuse_many(int(lost.sum()), n, is_all_lost=bool(lost.all()))
+    lost |= ~np.isfinite(log_weights)
     values[lost], log_weights[lost] = target, -np.inf
     values[:, wanted == bridge.steps] = target
     units = np.log(frame.gauge(-1)).sum() + target.size * math.log(math.tau) / 2
@@ -176,7 +179,10 @@ def _weighted(
         forth, unforth = root(before, row.noise_gain)
         needed = unforth @ (z - mean).ravel().astype(z.dtype)
         volume = jnp.log(jnp.where(is_free, jnp.diag(back), 1) / jnp.diag(forth))
-        return before, jnp.sum(volume + (is_free * white**2 - needed**2) / 2)
+        change = jnp.sum(volume + (is_free * white**2 - needed**2) / 2)
+        if motion.bounds is not None:
+            change = jnp.where(jnp.allclose(motion.confined(i, before), before), change, -jnp.inf)
+        return before, change
 
     def step(keys: PRNGKeyArray, state: tuple[Array, Array], i: Array) -> tuple[Array, Array]:
         z, log_weight = state

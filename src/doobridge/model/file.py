@@ -106,25 +106,26 @@ def _loaded(
     if "reverse/steps" in arrays:
         fitted = Fitted.of_vectors(vector_file.restored(problem, settings, fitted.seed, arrays))
     else:
-        fitted = dataclasses.replace(fitted, bridges=_bridges(fitted, description, arrays))
+        fitted = dataclasses.replace(fitted, bridges=(_blank(fitted, arrays),))
     if "probe" in arrays:
         # Before version 3 there were only the first two rows.
         for then, now in zip(arrays["probe"], _probe(fitted), strict=False):
             largest = np.abs(then[np.isfinite(then)]).max(initial=0)
             if not np.allclose(now, then, rtol=0, atol=_SAME_PROCESS * largest, equal_nan=True):
                 raise InputError(f"{path} was fitted to a process with another drift or noise")
+    if fitted.bridges:
+        bridges = _bridges(fitted.bridges[0], description, arrays)
+        fitted = dataclasses.replace(fitted, bridges=bridges)
     return fitted, description.get("notes", {})
 
 
-def _bridges(
-    fitted: Fitted, description: dict[str, Any], arrays: container.Arrays
-) -> tuple[Bridge, ...]:
+def _part(name: str, arrays: container.Arrays) -> container.Arrays:
+    return {key.removeprefix(f"{name}/"): a for key, a in arrays.items() if key.startswith(name)}
+
+
+def _blank(fitted: Fitted, arrays: container.Arrays) -> Bridge:
     problem = fitted.problem
-    parts = [
-        {name.removeprefix(f"{part}/"): a for name, a in arrays.items() if name.startswith(part)}
-        for part in _PARTS
-    ]
-    blank = Bridge(
+    return Bridge(
         problem.process,
         problem.domain,
         problem.start,
@@ -132,10 +133,15 @@ def _bridges(
         fitted.training_grid,
         fitted.settings,
         fitted.seed,
-        _law(problem.duration, parts[0]),
+        _law(problem.duration, _part("typical", arrays)),
         starts=fitted.starts,
     )
-    bridges = [_restore(blank, part) for part in parts if part]
+
+
+def _bridges(
+    blank: Bridge, description: dict[str, Any], arrays: container.Arrays
+) -> tuple[Bridge, ...]:
+    bridges = [_restore(blank, part) for name in _PARTS if (part := _part(name, arrays))]
     # Before version 4 there was none, and the model makes its own when it is first sampled.
     if all(evidence := description.get("evidence", [None])):
         pairs = zip(bridges, evidence, strict=True)

@@ -72,7 +72,7 @@ def fit(
     is_own_grid = {grid, None if target is None else target.shape[:-1]} <= {None, start.shape[:-1]}
     if starts is None and is_own_grid:
         with suppress(BeyondWeightsError):
-            if vectors := VectorBridges.fit(problem, chosen, seed, progress, target):
+            if vectors := VectorBridges.fit(problem, chosen, seed, progress, target, folder):
                 return Model(Fitted.of_vectors(vectors))
     blank = untrained(process, start, starts, domain, duration, steps, grid, chosen, seed)
     bridges = learn(blank, target, progress, folder)

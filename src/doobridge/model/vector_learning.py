@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -82,7 +83,12 @@ def is_small(problem: Problem, settings: Settings) -> bool:
 
 
 def learn_reverse(
-    problem: Problem, box: Bounds | None, settings: Settings, seed: int, progress: bool
+    problem: Problem,
+    box: Bounds | None,
+    settings: Settings,
+    seed: int,
+    progress: bool,
+    checkpoints: Path | None,
 ) -> Learned | None:
     """Training goes on while the weights to held-out ends ask for long chains.
 
@@ -115,7 +121,7 @@ def learn_reverse(
         background.submit(guided_paths, control, targets[:, :1], knots[:1], trying)
         for factor in factors:
             effort = factor * (settings.iterations or 0), settings.learning_rate / (1 + factor)
-            control = fit_backwards(control, knots, states, *effort, random, progress)
+            control = fit_backwards(control, knots, states, *effort, random, progress, checkpoints)
             logs = guided_paths(control, targets, knots[:1], trying).log_weights.reshape(-1, _TRIES)
             if (length := metropolis.chain_length(logs, LONGEST) or LONGEST) <= 2 * SHORT:
                 break

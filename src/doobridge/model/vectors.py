@@ -7,6 +7,7 @@ one, and for any whose weights the reversed guide leaves poor.
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -69,6 +70,7 @@ class VectorBridges:
         seed: int,
         progress: bool,
         target: np.ndarray | None = None,
+        checkpoints: Path | None = None,
     ) -> Self | None:
         """`None` for a problem that weights cannot serve."""
         if not is_small(problem, settings):
@@ -76,7 +78,7 @@ class VectorBridges:
         box = state_space(problem.process, problem.start, problem.grid, problem.duration)
         if box is not None and target is not None:
             box.check("the target", target)
-        if (learned := learn_reverse(problem, box, settings, seed, progress)) is None:
+        if (learned := learn_reverse(problem, box, settings, seed, progress, checkpoints)) is None:
             return None
         vectors = cls(learned)
         if target is not None and settings.far_targets:

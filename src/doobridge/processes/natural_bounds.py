@@ -80,6 +80,8 @@ def _wall(probe: _Probe, first: float, sign: int, scale: float) -> float:
     for index, measure in sorted(candidates, key=lambda candidate: candidate[0]):
         level = _zoomed(measure, levels[max(index - 1, 0)], levels[min(index + 1, _LEVELS - 1)])
         level = 0.0 if abs(level) < 1e-7 * scale else level
+        if sign * (level - first) < 0:
+            continue  # rounded to the wall on the other side
         nudge = sign * 1e-5 * max(abs(level), scale)
         at, inside, outside = (probe(np.array(level + k * nudge), True) for k in (0, -1, 1))
         usual = [np.median(np.abs(part[: max(index, 1)])) for part in along]

@@ -8,6 +8,7 @@ noise. Forwards, the guide's own weighted paths are (the cross-entropy method).
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from doobridge.bridge.checkpoint import Checkpoint
 from doobridge.devices import compiled, compiled_along_paths, workers
 from doobridge.guides.control import Control, Inputs, apply, correction
 from doobridge.guides.proposals import Proposals
@@ -45,13 +47,14 @@ def fit_backwards(
     iterations: int,
     rate: float,
     random: np.random.Generator,
-    progress: bool = False,
+    progress: bool,
+    checkpoints: Path | None,
 ) -> Control:
     """From free `states` after the steps `knots`."""
     # The guide meets the start within its last message, so the paths must set out from that.
     blur = np.linalg.inv(np.asarray(control.table.root)[int(control.steps) - 1])
 
-    def examples() -> _Examples:
+    def examples(random: np.random.Generator) -> _Examples:
         shape = _ROUND, _BATCH // 2
         rows, paths = (
             random.integers(1, len(knots) - 1, shape),
@@ -62,7 +65,7 @@ def fit_backwards(
         z = z + blur @ random.standard_normal(z.shape, np.float32)
         return _antithetic(control, knots[rows], z, w)
 
-    return _fitted(control, examples, iterations, rate, progress)
+    return _fitted(control, examples, iterations, rate, random, progress, checkpoints)
 
 
 def fit_forwards(
@@ -84,7 +87,7 @@ def fit_forwards(
     often = np.where(weights > 0, np.maximum(weights, baseline), 0)
     share = np.stack([weights - baseline, weights]) / np.maximum(often, baseline)
 
-    def examples() -> _Examples:
+    def examples(random: np.random.Generator) -> _Examples:
         shape = _ROUND, _BATCH
         rows = random.integers(len(knots) - 1, size=shape)
         chosen = random.choice(len(often), shape, p=often / often.sum())
@@ -92,27 +95,39 @@ def fit_forwards(
         label = mean + share[0, chosen][:, None] * (w - mean)
         return _weighted(control, knots[rows], z, label, w, share[1, chosen])
 
-    return _fitted(control, examples, iterations, rate, False)
+    return _fitted(control, examples, iterations, rate, random, False, None)
 
 
 def _fitted(
     control: Control,
-    examples: Callable[[], _Examples],
+    examples: Callable[[np.random.Generator], _Examples],
     iterations: int,
     rate: float,
+    random: np.random.Generator,
     progress: bool,
+    checkpoints: Path | None,
 ) -> Control:
+    """In rounds whose examples depend on their number alone, so training can resume at any."""
     if not iterations:
         return control
-    learner = control.operator, _initial_state(control.operator)
     shares = (np.arange(iterations + -iterations % _ROUND) + 0.5) / iterations
     rounds = np.interp(shares, [0, 0.03, 1], [0, rate, 0]).reshape(-1, _ROUND).astype(np.float32)
+    seed = int(random.integers(2**62))
+
+    def simulate(index: int) -> _Examples:
+        return examples(np.random.default_rng([seed, index]))
+
+    # The first examples stand for the process, the start and the seed.
+    checkpoint = Checkpoint(checkpoints, (batches := simulate(0), control.operator, rounds))
+    done, learner = checkpoint.resume((control.operator, _initial_state(control.operator)))
+    batches, task = (simulate(done), "resuming") if done else (batches, "training")
     with workers(1) as background:
-        coming = background.submit(examples)
-        for index in track(range(len(rounds)), "training", len(rounds), progress):
-            batches = coming.result()
-            coming = background.submit(examples) if index + 1 < len(rounds) else coming
+        for index in track(range(done, len(rounds)), task, len(rounds) - done, progress):
+            is_last = index + 1 == len(rounds)
+            coming = None if is_last else background.submit(simulate, index + 1)
             learner = jax.block_until_ready(_round(learner, control.plan, batches, rounds[index]))
+            checkpoint.save(index + 1, learner, is_last)
+            batches = coming.result() if coming else batches
     return replace(control, operator=learner[0])
 
 
