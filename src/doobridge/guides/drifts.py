@@ -32,6 +32,15 @@ def guiding_drift(control: Control, t: Any, x: Any) -> Array:
     return _drift(control, t / splitting.duration, z[:, None]).reshape(x.shape) / splitting.duration
 
 
+def remoteness(control: Control, t: Any, x: Any) -> Array:
+    """The squared distance of `x`, in deviations, from the paths that a guide was trained on."""
+    share = t / control.splitting.duration
+    i = control.steps * (1 - share if control.backwards else share)
+    i = jnp.clip(i, 0, control.steps - 1).astype(jnp.int32)
+    gap = x.reshape(-1) - control.splitting.offset - control.table.mean[i]
+    return total(total(control.table.whitening[i] * gap[None], 1) ** 2)
+
+
 @compiled
 def _drift(control: Control, t: Array, z: Array) -> Array:
     splitting, steps = control.splitting, control.steps

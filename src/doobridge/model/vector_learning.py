@@ -16,7 +16,7 @@ from doobridge.guides.control import Control
 from doobridge.guides.guide import End, Guide
 from doobridge.guides.proposals import CHUNK, free_paths, guided_paths, knots_of
 from doobridge.inference import metropolis
-from doobridge.inference.drawing import LONGEST
+from doobridge.inference.drawing import LONGEST, log_weights_from
 from doobridge.inference.tempering import Tempering, heat_to_reach
 from doobridge.inference.time_step import enough_steps, noise_jumps
 from doobridge.numerics import ratio
@@ -62,7 +62,7 @@ class Learned:
     @cached_property
     def is_linear(self) -> bool:
         """Whether the Gaussian filter is the whole guide, however far the end."""
-        return _is_linear(self.problem, self.box, self.ends)
+        return _is_linear(self.problem, self.box, self.reverse.auxiliary)
 
     @cached_property
     def start(self) -> Float[np.ndarray, " values"]:
@@ -113,7 +113,7 @@ def learn_reverse(
     control = (guide := Guide(auxiliary, operator, steps)).control(splitting)
     targets, states = np.repeat(free[-1, :, :_TRIED_TARGETS], _TRIES, 1), free[..., _TRIED_TARGETS:]
     factors = (
-        (0,) if _is_linear(problem, box, free[-1]) else (1,) if settings.iterations else (1, 2)
+        (0,) if _is_linear(problem, box, auxiliary) else (1,) if settings.iterations else (1, 2)
     )
     settings, trying = settings.chosen_for(1, is_flow=False), jax.random.fold_in(key, count)
     with workers(1) as background:
@@ -136,9 +136,12 @@ def learn_forward(learned: Learned, end: End, attempt: int, progress: bool) -> G
         learned.settings,
         learned.reverse.steps << attempt,
     )
-    if learned.is_linear and not attempt:
-        return replace(learned.reverse, end=end)
     key = random_key(learned.seed, Stream.EXAMPLES, 1, attempt)
+    if learned.is_linear and not attempt:
+        plain = replace(learned.reverse, end=end)
+        logs = log_weights_from(plain.control(splitting), learned.start, CHUNK, key)
+        if metropolis.effective_share(logs) > _FOR_WEIGHTS[0]:
+            return plain
     random = generator(learned.seed, Stream.WEIGHTS, 1, attempt)
     if (heat := heat_to_reach(splitting, learned.start, steps, end, key)) is None:
         raise BeyondWeightsError
@@ -150,14 +153,40 @@ def learn_forward(learned: Learned, end: End, attempt: int, progress: bool) -> G
 
 def polish_drift(learned: Learned, guide: Guide) -> Guide:
     """Weights mend a guide's errors. A drift that is used alone must have none."""
+    if guide.operator is learned.reverse.operator:
+        return guide  # a linear process's filter
     random = generator(learned.seed, Stream.WEIGHTS, 2)
     return Tempering(learned.splitting, learned.start, random).polished(guide, *_FOR_DRIFT)
 
 
-def _is_linear(problem: Problem, box: Bounds | None, ends: np.ndarray) -> bool:
-    spread = ends.std(axis=1).reshape(problem.start.shape)
+def reverse_of(learned: Learned, forward: Guide) -> Guide:
+    """The reversed guide, trained along a rare bridge: a bridge's reversal is the process's own."""
+    splitting, random = learned.splitting, generator(learned.seed, Stream.WEIGHTS, 3)
+    guide, knots = replace(learned.reverse, steps=forward.steps), knots_of(forward.steps)
+    origins, key = (
+        np.repeat(learned.start[:, None], _ENDS, 1),
+        random_key(learned.seed, Stream.EXAMPLES, 2),
+    )
+    paths = guided_paths(
+        polish_drift(learned, forward).control(splitting), origins, knots, key, True
+    )
+    # The last steps are pinned, so their noise is not the process's, shifted.
+    early, is_whole = slice(-len(knots) // 20), np.isfinite(paths.log_weights)
+    states, means = (table[early][..., is_whole] for table in (paths.states, paths.mean))
+    effort = learned.settings.far_iterations or 0, learned.settings.learning_rate / 2
+    control = fit_backwards(
+        guide.control(splitting), knots[early], states, *effort, random, False, None, means
+    )
+    return replace(guide, operator=control.operator)
+
+
+def _is_linear(problem: Problem, box: Bounds | None, cloud: Auxiliary) -> bool:
+    """Far beyond the free paths, and among them, where a bump would hide from a probe."""
+    spread = np.sqrt(np.diag(cloud.covariance[-1])).reshape(problem.start.shape)
+    explained = (cloud.slope @ cloud.covariance @ cloud.slope.mT).diagonal(0, 1, 2).sum(axis=0)
+    is_even = np.allclose(explained, np.sum(cloud.scatter**2, axis=0), rtol=1e-3, atol=0)
     where = problem.start, problem.grid, problem.duration, spread
-    return box is None and is_linear(problem.process, *where)
+    return box is None and is_even and is_linear(problem.process, *where)
 
 
 def _is_flat(ends: Float[np.ndarray, "values paths"]) -> bool:

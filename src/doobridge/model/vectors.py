@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -19,7 +20,7 @@ from doobridge.diagnostics import Diagnostics
 from doobridge.domains import Shape
 from doobridge.errors import DivergenceError, InputError
 from doobridge.guides.control import Control
-from doobridge.guides.drifts import fine_control, guiding_drift
+from doobridge.guides.drifts import fine_control, guiding_drift, remoteness
 from doobridge.guides.guide import End, Guide
 from doobridge.guides.proposals import free_paths, guided_paths
 from doobridge.inference.calibration import Calibration, calibrate, until_conclusive, usual_steps
@@ -36,6 +37,7 @@ from doobridge.model.vector_learning import (
     learn_forward,
     learn_reverse,
     polish_drift,
+    reverse_of,
 )
 from doobridge.processes import Paths
 from doobridge.processes.natural_bounds import state_space
@@ -224,11 +226,17 @@ class VectorBridges:
         return until_conclusive(check, problem.start.shape) if n is None else check(n)
 
     def drift(self, t: Any, x: Any) -> Array:
-        return guiding_drift(self._fine_reverse, t, x)
+        """That of the guide whose training paths come nearest to `x`."""
+        typical, *far = self._for_drift
+        found = guiding_drift(typical, t, x)
+        if far:
+            is_far = remoteness(far[0], t, x) < remoteness(typical, t, x)
+            found = jnp.where(is_far, guiding_drift(far[1], t, x), found)
+        return found
 
     def doob_drift(self, observation: Observation, progress: bool) -> Callable[[Any, Any], Array]:
         guide = self._forward(self._end(observation), 0, progress) or self._no_guide()
-        guide = guide if self.learned.is_linear else polish_drift(self.learned, guide)
+        guide = polish_drift(self.learned, guide)
         return partial(guiding_drift, fine_control(guide, self.learned.splitting))
 
     @cached_property
@@ -236,10 +244,14 @@ class VectorBridges:
         return self.learned.reverse.control(self.learned.splitting)
 
     @cached_property
-    def _fine_reverse(self) -> Control:
+    def _for_drift(self) -> list[Control]:
+        """The reversed guide; for a rare target, also the forward one and its reversal."""
+        learned, guides = self.learned, [self.learned.reverse]
         # These are constants even when `drift` is first called under the user's own `jax.jit`.
         with jax.core.eval_context():
-            return fine_control(self.learned.reverse, self.learned.splitting)
+            if self.forward is not None and not learned.is_linear:
+                guides += [self.forward, reverse_of(learned, self.forward)]
+            return [fine_control(guide, learned.splitting) for guide in guides]
 
     def _sampler(self, observation: Observation, progress: bool) -> Sampler:
         end = self._end(observation)

@@ -55,6 +55,8 @@ def is_linear(
         start.shape
     )
     near, middle, far = (probe(process, start + k * leap, grid, duration) for k in (0, 1, 2))
+    if not np.isfinite([middle, far]).all():
+        return False
     bend, change = far[0] - 2 * middle[0] + near[0], far[1] - near[1]
     return bool(
         np.abs(bend).max() <= 1e-4 * np.abs(far[0]).max()

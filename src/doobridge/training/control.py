@@ -49,8 +49,9 @@ def fit_backwards(
     random: np.random.Generator,
     progress: bool,
     checkpoints: Path | None,
+    means: Float[np.ndarray, "knots noises paths"] | None = None,
 ) -> Control:
-    """From free `states` after the steps `knots`."""
+    """From `states` after the steps `knots`: free ones, or guided ones whose noise has `means`."""
     # The guide meets the start within its last message, so the paths must set out from that.
     blur = np.linalg.inv(np.asarray(control.table.root)[int(control.steps) - 1])
 
@@ -63,7 +64,9 @@ def fit_backwards(
         w = random.standard_normal((_ROUND, control.splitting.noises, _BATCH // 2), np.float32)
         z = states[rows, :, paths].mT
         z = z + blur @ random.standard_normal(z.shape, np.float32)
-        return _antithetic(control, knots[rows], z, w)
+        return _antithetic(
+            control, knots[rows], z, w, 0 * w if means is None else means[rows, :, paths].mT
+        )
 
     return _fitted(control, examples, iterations, rate, random, progress, checkpoints)
 
@@ -145,15 +148,21 @@ def _examples(
 
 
 @compiled_along_paths
-def _antithetic(control: Control, steps: Array, states: Array, noises: Array) -> _Examples:
+def _antithetic(
+    control: Control, steps: Array, states: Array, noises: Array, means: Array
+) -> _Examples:
     def batch(inputs: tuple[Array, ...]) -> _Examples:
-        step, z, w = inputs
-        step, z, w = jnp.tile(step, 2), jnp.tile(z, (1, 2)), jnp.hstack([w, -w]).astype(z.dtype)
+        step, z, w, mean = inputs
+        step, z, w = (
+            jnp.tile(step, 2),
+            jnp.tile(z, (1, 2)),
+            jnp.hstack([mean + w, mean - w]).astype(z.dtype),
+        )
         z = control.splitting.confined(z)
         after, back = control.splitting.step(step / control.steps, 1 / control.steps, z, w)
         return _examples(control, control.steps - 1 - step, after, back, back, jnp.ones_like(z[0]))
 
-    return jax.lax.map(batch, (steps, states, noises))
+    return jax.lax.map(batch, (steps, states, noises, means))
 
 
 @compiled_along_paths
