@@ -1,6 +1,7 @@
 """doobridge on a problem, with its default settings, and its errors against the reference."""
 
 import contextlib
+import functools
 
 import numpy as np
 
@@ -20,6 +21,7 @@ LIMITS = {
 }
 
 
+@functools.lru_cache(maxsize=1)  # so that further seeds compile nothing
 def process_of(problem):
     return db.SDE(
         lambda t, x, s: problem.drift(t, x),

@@ -23,10 +23,10 @@ from doobridge.processes.splitting import Splitting
 from doobridge.progress import track
 from doobridge.training.control import fit_forwards
 
-_PATHS, _FIRST_PATHS = 2 * CHUNK, 8 * CHUNK
+_PATHS, _FIRST_PATHS = 2 * CHUNK, 4 * CHUNK
 _HEATS, _BLURS = 1.25 ** np.arange(16), np.geomspace(0.02, 4, 30)
 # The share of the free ends that must be less rare than the end, and the first stage's ESS.
-_REACHED, _FIRST_SHARE = 0.98, 0.05
+_REACHED, _FIRST_SHARE = 0.98, 0.08
 # What a stage with an ESS of one takes off the logs of the blur and of the heat.
 _SHARPENING, _COOLING = 3.0, 0.4
 _MOST_STAGES, _ITERATIONS, _RATE = 60, 200, 0.004

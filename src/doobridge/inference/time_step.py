@@ -17,7 +17,7 @@ from doobridge.processes.splitting import Splitting
 
 _PATHS, _LEAST_STEPS, _TIMES = 4096, 64, 8
 # The most that the drift may change a deviation in a step, or the steps back are far from Gaussian.
-_STRAIN = 0.2
+_STRAIN = 0.25
 # The error, of a normal score's mean or deviation, that does not matter.
 _TOLERANCE = 0.015
 # The share of the paths that may be lost, as they are where a step leaves the functions' domain.
