@@ -29,8 +29,9 @@ from doobridge.training.control import fit_backwards
 
 MOST_VALUES, _MOST_NOISES = 12, 24
 _FREE_VALUES, _ENDS, _TRIED_TARGETS, _TRIES = 2**24, 16 * CHUNK, 128, 32
-# Chains this short are cheaper than more training.
-SHORT = 16
+# The chains that show an operator to be trained. Longer ones come of a rare route that it has not
+# learned, and the weights of a short chain hardly see such a route.
+_TRAINED = 6
 # The ESS at which a forward guide is good enough, and the most stages that it is polished for.
 _FOR_WEIGHTS, _FOR_DRIFT = (0.6, 8), (0.998, 16)
 # Free ends that are flatter than this in some direction have no density.
@@ -120,10 +121,10 @@ def learn_reverse(
         # Compiled on another core, while the training runs.
         background.submit(guided_paths, control, targets[:, :1], knots[:1], trying)
         for factor in factors:
-            effort = factor * (settings.iterations or 0), settings.learning_rate / (1 + factor)
+            effort = factor * (settings.iterations or 0), settings.learning_rate / 2
             control = fit_backwards(control, knots, states, *effort, random, progress, checkpoints)
             logs = guided_paths(control, targets, knots[:1], trying).log_weights.reshape(-1, _TRIES)
-            if (length := metropolis.chain_length(logs, LONGEST) or LONGEST) <= 2 * SHORT:
+            if (length := metropolis.chain_length(logs, LONGEST) or LONGEST) <= _TRAINED:
                 break
     guide = replace(guide, operator=control.operator)
     return Learned(problem, settings, seed, box, guide, length, free[-1, :, :_ENDS].copy())

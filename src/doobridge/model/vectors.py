@@ -31,7 +31,6 @@ from doobridge.inference.rarity import rarity
 from doobridge.inference.weights import WeightedPaths
 from doobridge.model import checking
 from doobridge.model.vector_learning import (
-    SHORT,
     Learned,
     is_small,
     learn_forward,
@@ -51,6 +50,8 @@ from doobridge.progress import track
 _TYPICAL, _TRIED = 0.995, 6.0
 # The targets that are drawn together, and the fewest proposals whose weights can vouch for one.
 _TARGETS, _LEAST_PROPOSALS = 512, 8
+# Chains this short are cheaper than another guide, and this many targets may each have their own.
+_SHORT, _FEW = 64, 16
 # The standard error that a likelihood aims for, before its extrapolation.
 _LIKELIHOOD_ERROR = 0.015
 
@@ -138,7 +139,7 @@ class VectorBridges:
             some, length = rows[first : first + _TARGETS], max(learned.length, _LEAST_PROPOSALS)
             how = self._inner(wanted, steps), length, jax.random.fold_in(key, first)
             draws, is_left[some] = draw_to_each(self._reverse, ends[:, some], *how)
-            if is_left[some].sum() > max(len(some) / 20, SHORT):
+            if is_left[some].sum() > max(len(some) / 20, _FEW):
                 raise DivergenceError(
                     f"for {is_left[some].sum()} of {len(some)} targets, a few weights outweigh all "
                     "others: the process is too chaotic or too stiff for one reversed guide. "
@@ -259,7 +260,7 @@ class VectorBridges:
             found: list[Sampler] = []
             for sampler in filter(None, self._samplers(end, observation.is_exact, progress)):
                 found.append(sampler)
-                if sampler.length <= 4 * SHORT or len(found) > 1:
+                if sampler.length <= _SHORT or len(found) > 1:
                     break
             best = min(found, key=lambda sampler: sampler.length * sampler.steps, default=None)
             self._latest = end, best or self._no_guide()
