@@ -1,5 +1,6 @@
 """Independent, equally weighted bridges of a small state, from a guide's weighted proposals."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ from scipy import special
 
 from doobridge.errors import DivergenceError
 from doobridge.guides.control import Control
-from doobridge.guides.guide import Guide
-from doobridge.guides.proposals import CHUNK, guided_paths
+from doobridge.guides.guide import End, Guide
+from doobridge.guides.proposals import CHUNK, free_paths, guided_paths
 from doobridge.inference import metropolis
 from doobridge.processes.splitting import Splitting
 
@@ -146,6 +147,31 @@ class Sampler:
                 )
             ess = metropolis.effective_share(chains.offered)
             yield Draws(chains.states[: n - first], ess, distance, length // 2)
+
+
+def draw_by_rejection(
+    splitting: Splitting,
+    start: np.ndarray,
+    end: End,
+    steps: int,
+    n: int,
+    kept: np.ndarray,
+    key: PRNGKeyArray,
+) -> Iterator[Draws]:
+    """Free paths that stop at `end`, which is on an absorbing wall and so has a probability."""
+    found = 0
+    for group in itertools.count():
+        own = jax.random.fold_in(key, group)
+        states = free_paths(splitting, start, steps, np.append(kept, steps), own, _GROUP)
+        is_met = np.all(states[-1, end.seen] == end.values[end.seen, None].astype(states.dtype), 0)
+        yield Draws(np.moveaxis(states[:-1, :, is_met], 2, 0)[: n - found], is_met.mean(), 0.0, 1)
+        if (found := found + is_met.sum()) >= n:
+            return
+        if found < group / 2:
+            raise DivergenceError(
+                f"only {found} of {(group + 1) * _GROUP:,} paths stop at the target's bound, which "
+                "is too rare to sample. Give the target some `noise`"
+            )
 
 
 def draw_to_each(

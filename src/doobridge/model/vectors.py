@@ -24,7 +24,13 @@ from doobridge.guides.drifts import fine_control, guiding_drift, remoteness
 from doobridge.guides.guide import End, Guide
 from doobridge.guides.proposals import free_paths, guided_paths
 from doobridge.inference.calibration import Calibration, calibrate, until_conclusive, usual_steps
-from doobridge.inference.drawing import Draws, Sampler, draw_to_each, log_weights_from
+from doobridge.inference.drawing import (
+    Draws,
+    Sampler,
+    draw_by_rejection,
+    draw_to_each,
+    log_weights_from,
+)
 from doobridge.inference.likelihood import Likelihood, extrapolated
 from doobridge.inference.observation import Observation
 from doobridge.inference.rarity import rarity
@@ -84,8 +90,9 @@ class VectorBridges:
         if (learned := learn_reverse(problem, box, settings, seed, progress, checkpoints)) is None:
             return None
         vectors = cls(learned)
-        if target is not None and settings.far_targets:
-            guide = vectors._sampler(Observation.of(target, 0, None), progress).guide
+        seen = None if target is None else Observation.of(target, 0, None)
+        if seen and settings.far_targets and not vectors._absorbed(seen).all():
+            guide = vectors._sampler(seen, progress).guide
             vectors.forward = None if guide.end is None else guide
         return vectors
 
@@ -111,15 +118,11 @@ class VectorBridges:
         memory: float,
     ) -> Iterator[Paths]:
         """In blocks of which three fit in `memory` bytes."""
-        sampler = self._sampler(observation, progress)
+        key = random_key(seed, Stream.BRIDGES)
+        groups, method, steps = self._drawn(observation, n, wanted, key, progress)
         size = int(np.clip(memory / (3 * len(wanted) * observation.values.nbytes), 1, n))
-        groups = sampler.draws(
-            n, self._inner(wanted, sampler.steps), random_key(seed, Stream.BRIDGES)
-        )
-        return (
-            self._paths(draws, wanted, observation, _method(sampler.guide), sampler.steps)
-            for draws in _in_blocks(groups, size, n)
-        )
+        blocks = _in_blocks(groups, size, n)
+        return (self._paths(draws, wanted, observation, method, steps) for draws in blocks)
 
     def sample_each(
         self, targets: Float[np.ndarray, "n *grid d"], wanted: np.ndarray, seed: int, progress: bool
@@ -150,12 +153,12 @@ class VectorBridges:
         methods = [_method(learned.reverse)] * bool(parts)
         for kind in np.unique(kinds.ravel()[is_left]):
             some = np.flatnonzero(is_left & (kinds.ravel() == kind))
-            sampler = self._sampler(Observation.of(targets[some[0]], 0, None), progress)
             own = random_key(seed, Stream.BRIDGES, 2, some[0])
-            groups = sampler.draws(len(some), self._inner(wanted, sampler.steps), own)
+            target = Observation.of(targets[some[0]], 0, None)
+            groups, method, taken = self._drawn(target, len(some), wanted, own, progress)
             parts.append(next(_in_blocks(groups, len(some), len(some))))
-            states[some], steps = parts[-1].states, max(steps, sampler.steps)
-            methods.append(_method(sampler.guide))
+            states[some], steps = parts[-1].states, max(steps, taken)
+            methods.append(method)
         seen = Observation(targets, np.ones(targets.shape, bool), 0.0)
         method = "; ".join(dict.fromkeys(methods))
         return self._paths(Draws.of(parts, states), wanted, seen, method, steps)
@@ -174,13 +177,7 @@ class VectorBridges:
         return WeightedPaths.of(times, values, logs, _direction(sampler.guide))
 
     def log_likelihood(self, observation: Observation, n: int | None, seed: int) -> Likelihood:
-        end, splitting = self._end(observation), self.learned.splitting
-        if not observation.noise and splitting.is_absorbed(end.values[:, None])[end.seen].any():
-            raise InputError(
-                "the target lies on a bound at which the process stops, so it has a probability "
-                "and no density. Give an observation `noise`"
-            )
-        sampler = self._sampler(observation, False)
+        sampler, splitting = self._sampler(observation, False), self.learned.splitting
         count = n or int(np.clip((1 / sampler.ess - 1) / _LIKELIHOOD_ERROR**2, 2048, 16384))
 
         def log_weights(refinement: int) -> np.ndarray:
@@ -236,7 +233,7 @@ class VectorBridges:
         return found
 
     def doob_drift(self, observation: Observation, progress: bool) -> Callable[[Any, Any], Array]:
-        guide = self._forward(self._end(observation), 0, progress) or self._no_guide()
+        guide = self._forward(self._guided_end(observation), 0, progress) or self._no_guide()
         guide = polish_drift(self.learned, guide)
         return partial(guiding_drift, fine_control(guide, self.learned.splitting))
 
@@ -254,8 +251,37 @@ class VectorBridges:
                 guides += [self.forward, reverse_of(learned, self.forward)]
             return [fine_control(guide, learned.splitting) for guide in guides]
 
-    def _sampler(self, observation: Observation, progress: bool) -> Sampler:
+    def _drawn(
+        self, observation: Observation, n: int, wanted: np.ndarray, key: Array, progress: bool
+    ) -> tuple[Iterator[Draws], str, int]:
+        """The draws, their method, and their inner steps."""
+        learned = self.learned
+        if self._absorbed(observation).all():
+            # The time of absorption is right to first order only.
+            steps, end = 4 * learned.reverse.steps, self._end(observation)
+            how = end, steps, n, self._inner(wanted, steps), key
+            return draw_by_rejection(learned.splitting, learned.start, *how), "rejection", steps
+        sampler = self._sampler(observation, progress)
+        groups = sampler.draws(n, self._inner(wanted, sampler.steps), key)
+        return groups, _method(sampler.guide), sampler.steps
+
+    def _absorbed(self, observation: Observation) -> np.ndarray:
+        """For each value that is seen, whether it is exactly on an absorbing wall."""
         end = self._end(observation)
+        is_on = self.learned.splitting.is_absorbed(end.values[:, None])[end.seen]
+        return is_on & (not observation.noise)
+
+    def _guided_end(self, observation: Observation) -> End:
+        if self._absorbed(observation).any():
+            raise InputError(
+                "the target lies on a bound at which the process stops, so it has a probability "
+                "and no density. Give an observation `noise`, or only sample, and to the values "
+                "that lie there"
+            )
+        return self._end(observation)
+
+    def _sampler(self, observation: Observation, progress: bool) -> Sampler:
+        end = self._guided_end(observation)
         if self._latest is None or not np.array_equal(self._latest[0], end):
             found: list[Sampler] = []
             for sampler in filter(None, self._samplers(end, observation.is_exact, progress)):
@@ -271,7 +297,6 @@ class VectorBridges:
         learned, key = self.learned, random_key(self.learned.seed, Stream.SURVEY)
         may_train = learned.settings.far_targets or not is_exact
         is_typical = rarity(learned.ends, end.values[:, None], _TYPICAL).max() <= 1
-        is_typical &= not learned.splitting.is_absorbed(end.values[:, None]).any()
         if is_exact and (is_typical or learned.is_linear or not may_train):
             yield Sampler.tried(learned.splitting, learned.reverse, end.values, key)
         for attempt in range(2 * may_train):
