@@ -12,7 +12,12 @@ import doobridge as db
 from benchmark.textbook import measures
 from benchmark.textbook.problems import PROBLEMS
 from benchmark.textbook.references import SHARES, reference
+from doobridge.guides.proposals import free_paths
 from doobridge.inference import metropolis
+from doobridge.inference.time_step import noise_jumps
+from doobridge.processes.natural_bounds import state_space
+from doobridge.processes.problem import Problem
+from doobridge.processes.splitting import Splitting
 
 N, POINTS = 2000, {"domain": db.Points()}
 # Kolmogorov's distance that N exact draws exceed, at any of ten marginals, once in a hundred seeds.
@@ -171,3 +176,15 @@ def test_chains_are_as_long_as_their_weights_ask():
     chance = stats.kstwo.isf(0.001, len(x))
     assert distance(length) < metropolis.TOLERANCE + chance < distance(length // 4)
     assert metropolis.distance_left(x.reshape(1, -1), 1) == pytest.approx(distance(1), abs=chance)
+
+
+@pytest.mark.parametrize(
+    ("size", "jumps"), [(lambda x: jnp.where(x > 0, 2.0, 1.0), True), (jnp.sqrt, False)]
+)
+def test_noise_that_jumps_is_told_from_noise_that_is_off_at_the_start(size, jumps):
+    process, start = db.SDE(lambda t, x, s: 1.0, lambda t, x, s, dw: size(x) * dw), np.zeros((1, 1))
+    problem = Problem(process, db.Points().holding(start), start, 1.0, 100)
+    splitting = Splitting.of(problem, state_space(process, start, problem.grid, 1.0))
+    steps = np.arange(101)
+    free = free_paths(splitting, start[0], 100, steps, jax.random.key(0), 1024)
+    assert noise_jumps(splitting, steps / 100, free, 100) == jumps

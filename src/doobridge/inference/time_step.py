@@ -59,13 +59,17 @@ def noise_jumps(splitting: Splitting, times: np.ndarray, states: np.ndarray, ste
 @compiled_along_paths
 def _largest_jump(splitting: Splitting, times: Array, states: Array, steps: Array) -> Array:
     """The second difference of the noise's power over a twentieth of a step, beside its mean."""
+    # That at the end too, as the noise may be off where the paths set out.
+    usual = splitting.power(times[-1], states[-1]).mean(axis=1, keepdims=True)
 
     def at(inputs: tuple[Array, Array]) -> Array:
         t, z = inputs
         power = splitting.power(t, z)
         move = jnp.sqrt(power / steps) / 20
         bend = sum(splitting.power(t, splitting.confined(y)) - power for y in (z + move, z - move))
-        return jnp.nanmax(jnp.abs(bend) / (power + power.mean(axis=1, keepdims=True) + 1e-30))
+        return jnp.nanmax(
+            jnp.abs(bend) / (power + power.mean(axis=1, keepdims=True) + usual + 1e-30)
+        )
 
     return jnp.nanmax(jax.lax.map(at, (times, states)))
 
