@@ -91,7 +91,6 @@ class Sampler:
     refinement: int
     length: int
     ess: float
-    step_error: float
 
     @classmethod
     def tried(
@@ -114,7 +113,7 @@ class Sampler:
             change, length = abs(fine - coarse), metropolis.chain_length(logs[None], LONGEST)
             if length and change <= _STEP_ERROR + 2 * math.sqrt(variance + fine_variance):
                 ess = metropolis.effective_share(logs)
-                return cls(guide, control, origin, refinement, max(length, 2), ess, change)
+                return cls(guide, control, origin, refinement, max(length, 2), ess)
             control, logs = finer, fine_logs
         return None
 

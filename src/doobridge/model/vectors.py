@@ -45,6 +45,7 @@ from doobridge.model.vector_learning import (
     reverse_of,
 )
 from doobridge.processes import Paths
+from doobridge.processes.confinement import clip_in_place
 from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.paths import room_for
 from doobridge.processes.problem import Problem
@@ -342,8 +343,7 @@ class VectorBridges:
         problem, box = self._problem, self.learned.box
         states += self.learned.splitting.offset
         values = states.reshape(*states.shape[:2], *problem.start.shape)
-        if box is not None:
-            np.clip(values, box.low, box.high, out=values)
+        clip_in_place(box, values)
         values[:, wanted == 0] = problem.start
         if seen is not None and not seen.noise:
             for time in np.flatnonzero(wanted == problem.steps):

@@ -8,7 +8,7 @@ from typing import Any, Self
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from doobridge import arguments
 from doobridge.errors import InputError
@@ -48,10 +48,6 @@ class Bounds(eqx.Module):
                 f"{name} holds {states[outside][0]:g}, but the process stays between "
                 f"{low[outside][0]:g} and {high[outside][0]:g}, so it cannot reach that"
             )
-
-    def contains(self, x: Array) -> Bool[Array, "*grid d"]:
-        low, high = self.like(x)
-        return (low <= x) & (x <= high)
 
     def reflect(self, x: Array) -> Array:
         """The mirror image of each value that has left the box."""
