@@ -13,7 +13,7 @@ import shapely
 import doobridge as db
 from benchmark.table import heading, row
 from benchmark.timing import run_command
-from doobridge.outlines import radius
+from doobridge.numerics.geometry import radius
 
 FILES = {
     "Papilio": "papilio_outlines/Papilionidae_landmarks.txt",

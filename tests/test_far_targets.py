@@ -7,7 +7,7 @@ from benchmark.drift import ellipse
 from benchmark.far import cubic, cubic_bridge, whirl
 from benchmark.fields import GEOMETRIC
 from doobridge.bridge.coverage import Coverage
-from doobridge.numerics import gaussian_kernel
+from doobridge.numerics.formulas import gaussian_kernel
 
 WAVE = np.cos(2 * np.pi * db.Circle().coordinates(64))
 

@@ -5,8 +5,8 @@ import pytest
 
 import doobridge as db
 from benchmark.drift import ellipse
-from doobridge import limits
-from doobridge.numerics import gaussian_kernel
+from doobridge.numerics.formulas import gaussian_kernel
+from doobridge.validation import limits
 
 
 def kept_variance(flow, points, centres=None):

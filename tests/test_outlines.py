@@ -3,8 +3,8 @@ import pytest
 
 import doobridge as db
 from benchmark.drift import ellipse
-from doobridge.outlines import untangled
 from doobridge.shapes.generated import butterfly
+from doobridge.shapes.outlines import untangled
 
 
 def test_crossings_are_found_for_each_outline():

@@ -9,15 +9,23 @@ import doobridge
 PACKAGE = Path(doobridge.__file__).parent
 # Each may import itself and those before it.
 LAYERS = [
+    "errors",
+    "numerics",
+    "validation",
+    "runtime",
+    "storage",
+    "results",
     "domains",
+    "shapes",
+    "trees",
     "processes",
     "operator",
     "bridge",
     "guides",
     "training",
     "inference",
+    "flows",
     "model",
-    "shapes",
     "plots",
     "cli",
 ]
@@ -47,9 +55,7 @@ def imports():
 
 def test_imports_point_one_way():
     def rank(module):
-        layer = module.split(".")[1]
-        assert layer in LAYERS or (PACKAGE / f"{layer}.py").exists()
-        return LAYERS.index(layer) if layer in LAYERS else -1
+        return LAYERS.index(module.split(".")[1])
 
     graph = imports()
     assert [(a, b) for a, used in graph.items() for b in used if rank(b) > rank(a)] == []

@@ -8,7 +8,7 @@ from scipy import spatial
 import doobridge as db
 from benchmark.drift import ellipse
 from benchmark.specimens import disguised, gap_between
-from doobridge.outlines import radius
+from doobridge.numerics.geometry import radius
 from doobridge.shapes.generated import butterfly
 
 START, TARGET = butterfly(300, 0.9, 0.8), butterfly(300, 1.15, 1.3) @ [[1, 0.1], [0, 1]]

@@ -12,8 +12,9 @@ import pytest
 
 import doobridge as db
 from benchmark.drift import ellipse
-from doobridge import container, limits
 from doobridge.model import learning
+from doobridge.storage import container
+from doobridge.validation import limits
 
 S, OUTLINE, CIRCLE = db.Circle().coordinates(64), ellipse(24), {"domain": db.Circle()}
 FLOW, WAVE = db.KunitaFlow(0.1, 0.8), np.sin(2 * np.pi * S)

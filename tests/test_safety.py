@@ -17,14 +17,14 @@ import pytest
 import doobridge as db
 from benchmark.far import cubic
 from doobridge.bridge import checkpoint, training
-from doobridge.staging import Staging
+from doobridge.storage.staging import Staging
 from doobridge.training import control
 
 NAMES = ["a", "meshes/b", "summary.json"]
 WRITER = f"""
 import os, sys
 from pathlib import Path
-from doobridge.staging import Staging
+from doobridge.storage.staging import Staging
 left = int(sys.argv[2])
 def die(event, arguments):
     global left

@@ -15,9 +15,9 @@ import pytest
 
 import doobridge as db
 from benchmark.drift import ellipse
-from doobridge import container
 from doobridge.bridge import examples
 from doobridge.processes import paths, randomness
+from doobridge.storage import container
 
 START, TARGET, FLOW = ellipse(12), ellipse(40, 1.1, 0.45), db.KunitaFlow(0.1, 0.8)
 

@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from doobridge.diagnostics import Diagnostics
 from doobridge.errors import DivergenceError, DoobridgeError, InputError
+from doobridge.results.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
     from doobridge.bridge import AS_PUBLISHED, Settings
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         StochasticHeat,
         simulate,
     )
+    from doobridge.results.moments import Moments, moments
     from doobridge.shapes import (
         Kind,
         Prepared,
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
         write_paths,
         write_shapes,
     )
-    from doobridge.summaries import Moments, moments
 
 __version__ = "0.4.0"
 
@@ -105,18 +105,62 @@ __all__ = [
     "write_shapes",
 ]
 
-# Lightest first: reading a shape file must not wait for JAX to load.
-_LAYERS = ("summaries", "shapes", "domains", "processes", "bridge", "inference", "model")
+# Each name loads only its own layer, so reading a shape file does not wait for JAX.
+_HOMES = {
+    "bridge": ("AS_PUBLISHED", "Settings"),
+    "domains": ("Circle", "Domain", "Interval", "Points", "Rectangle", "Sphere", "Torus"),
+    "inference": (
+        "Calibration",
+        "Estimate",
+        "KunitaChoice",
+        "Likelihood",
+        "WeightedPaths",
+        "choose_kunita",
+        "estimate",
+    ),
+    "model": ("Model", "fit", "load"),
+    "processes": (
+        "SDE",
+        "AllenCahn",
+        "Brownian",
+        "KunitaFlow",
+        "OrnsteinUhlenbeck",
+        "Paths",
+        "Process",
+        "StochasticHeat",
+        "simulate",
+    ),
+    "results.moments": ("Moments", "moments"),
+    "shapes": (
+        "Kind",
+        "Prepared",
+        "Shapes",
+        "Similarity",
+        "crosses_itself",
+        "kind_of",
+        "prepare",
+        "prepare_groups",
+        "procrustes",
+        "procrustes_mean",
+        "read_fields",
+        "read_shapes",
+        "resample",
+        "write_blocks",
+        "write_paths",
+        "write_shapes",
+    ),
+    "trees": ("Tree", "read_tree"),
+    "model.histories": ("History", "Series", "reconstruct", "smooth"),
+    "model.specimens": ("complete", "learn_flow"),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name == "plots":
         return import_module("doobridge.plots")
-    if name in __all__:
-        for layer in _LAYERS:
-            module = import_module(f"doobridge.{layer}")
-            if name in module.__all__:
-                return getattr(module, name)
+    for layer, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"doobridge.{layer}"), name)
     raise AttributeError(f"module 'doobridge' has no attribute {name!r}")
 
 

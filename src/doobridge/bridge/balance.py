@@ -16,10 +16,10 @@ from doobridge.bridge.learned import Bridge
 from doobridge.bridge.sampling import bridge_states, free_states
 from doobridge.bridge.space import kernel_between
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled, compiled_loop
-from doobridge.numerics import spaced
+from doobridge.numerics.formulas import spaced
 from doobridge.operator import Operator
 from doobridge.processes.randomness import Stream, random_key
+from doobridge.runtime.devices import compiled, compiled_loop
 
 _FREE_PATHS, _BRIDGES, _PART, _TIMES = 2048, 512, 64, 7
 # Modes with less than this share of the largest one's variance are left alone.

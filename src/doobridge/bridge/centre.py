@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from doobridge.devices import compiled
 from doobridge.domains import Grid
 from doobridge.processes import Process
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.confinement import clipped, reflected
+from doobridge.runtime.devices import compiled
 
 # Below this exponent the weights' recurrence would cancel, and their series is summed.
 _SMALL, _TERMS = 0.5, 8

@@ -17,7 +17,7 @@ from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
 from doobridge.bridge.settings import Settings
 from doobridge.domains import Shape
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.processes.base import State
 
 # The noise in a mode, beside that in the loudest, below which a nonlinear drift outweighs it.

@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from doobridge import __version__, container
-from doobridge.devices import from_first_host
+from doobridge import __version__
 from doobridge.errors import InputError
+from doobridge.runtime.devices import from_first_host
+from doobridge.storage import container
 
 _SECONDS_BETWEEN_SAVES = 5.0
 

@@ -13,14 +13,14 @@ from doobridge.bridge.centre import runge_kutta
 from doobridge.bridge.coupled import CoupledLaw
 from doobridge.bridge.gauge import local_power
 from doobridge.bridge.linear import LinearLaw
-from doobridge.devices import compiled_loop
 from doobridge.domains import Grid
 from doobridge.errors import DivergenceError, InputError
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.processes import Process
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.exponential import Exponential
 from doobridge.processes.steered import Steered
+from doobridge.runtime.devices import compiled_loop
 
 # How far the path may end from the target, in local standard deviations. The bridge does the rest.
 _SLACK = 0.1

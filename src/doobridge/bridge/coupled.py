@@ -15,21 +15,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from doobridge import limits
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.modes import Modes
 from doobridge.bridge.motion import Motion
 from doobridge.bridge.regression import Measured, Reversal, regressed
-from doobridge.devices import compiled_loop
 from doobridge.domains import Grid, Shape
 from doobridge.errors import InputError
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.processes import Process
 from doobridge.processes.base import State
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.exponential import Exponential
 from doobridge.processes.probe import is_linear
 from doobridge.processes.randomness import normal
+from doobridge.runtime.devices import compiled_loop
+from doobridge.validation import limits
 
 # The most that the nonlinear drift may change a deviation in one reverse step, the fewest such
 # steps, and how many of them one of the user's is cut into at most to meet the first.

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import special
 
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 
 _SCORES = np.linspace(-2.5, 2.5, 11)
 # The variance, in normal scores, of the digitising noise that does not make a target far. A flow

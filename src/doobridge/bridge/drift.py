@@ -11,10 +11,10 @@ from doobridge.bridge.chain import Chain
 from doobridge.bridge.coupled import CoupledChain
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled
-from doobridge.numerics import mean_decay, ratio
+from doobridge.numerics.formulas import mean_decay, ratio
 from doobridge.operator import Operator
 from doobridge.processes.steered import Steered
+from doobridge.runtime.devices import compiled
 
 
 def drift(bridges: list[Bridge], t: Array, x: Array, start: Any) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from doobridge.diagnostics import Diagnostics
+from doobridge.results.diagnostics import Diagnostics
 
 # From the weakest evidence to the strongest.
 _CALIBRATIONS = ("failed", "none", "inconclusive", "passed", None)

@@ -18,10 +18,10 @@ from doobridge.bridge.chain import Chain
 from doobridge.bridge.coupled import CoupledChain
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.population import Population
-from doobridge.devices import compiled_loop, is_accelerated, mapped
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.processes import Process
 from doobridge.processes.randomness import path_keys
+from doobridge.runtime.devices import compiled_loop, is_accelerated, mapped
 
 _PAIRS_IN_GROUP, _PAIRS_ON_PATH = 64, 3
 # Fresh paths are what training is short of, so steady noise reaches its last step in a few longer

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge.devices import compiled
 from doobridge.domains import Grid, Shape
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.processes import Process
+from doobridge.runtime.devices import compiled
 
 _MOST_PROBES, _FLOOR = 256, 1e-3
 

@@ -15,7 +15,7 @@ from doobridge.bridge.untangling import untangle
 from doobridge.processes import Paths
 from doobridge.processes.paths import room_for
 from doobridge.processes.randomness import Stream, random_key
-from doobridge.progress import track
+from doobridge.runtime.progress import track
 
 # A block, the one before it that the caller still holds, and the work on both.
 _BLOCKS_IN_MEMORY = 3

@@ -19,13 +19,13 @@ from doobridge.bridge.motion import Motion
 from doobridge.bridge.population import Population
 from doobridge.bridge.settings import Settings
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import DivergenceError
 from doobridge.operator import Operator
 from doobridge.processes import Process
 from doobridge.processes.confinement import clip_in_place
 from doobridge.processes.steered import Steered
+from doobridge.runtime.devices import compiled
 
 
 class OnGrid(NamedTuple):

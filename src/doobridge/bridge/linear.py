@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from doobridge.numerics import mean_decay, ratio
+from doobridge.numerics.formulas import mean_decay, ratio
 from doobridge.processes.bounds import Bounds
 
 Table = Float[np.ndarray, "steps d"]

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from doobridge.devices import compiled
 from doobridge.domains import Domain, Shape
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.processes.exponential import Exponential
+from doobridge.runtime.devices import compiled
 
 # A step's matrices cost the square of a block's size, and the cube to find.
 _ONE_BLOCK, _BLOCK = 256, 128

@@ -13,16 +13,16 @@ from doobridge.bridge.coupled import CoupledLaw
 from doobridge.bridge.gauge import level_of, log_profile
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
-from doobridge.devices import compiled_loop
 from doobridge.domains import Grid
 from doobridge.errors import DivergenceError
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.processes import Process
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.coupling import is_coupled
 from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.randomness import Stream, random_key
 from doobridge.processes.steered import Steered
+from doobridge.runtime.devices import compiled_loop
 
 _PATHS = 512
 # The most that a step may change a deviation: by a linear drift, which is stepped exactly, by the

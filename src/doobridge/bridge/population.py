@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float
 
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 
 # How far from the mean a start may lie, as a multiple of the farthest member's distance, both
 # overall and at any one point.

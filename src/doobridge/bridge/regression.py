@@ -20,13 +20,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge import limits
 from doobridge.bridge.modes import Blocks, Modes
-from doobridge.devices import compiled_loop
 from doobridge.errors import DivergenceError
-from doobridge.numerics import matrix_power, mean_decay, ratio
+from doobridge.numerics.formulas import matrix_power, mean_decay, ratio
 from doobridge.processes.exponential import Exponential
 from doobridge.processes.randomness import Stream, generator
+from doobridge.runtime.devices import compiled_loop
+from doobridge.validation import limits
 
 _PATHS = 2048
 # A variance below this share of the largest says nothing of the other modes: in a target it may be

@@ -13,12 +13,12 @@ from doobridge.bridge.chain import Chain
 from doobridge.bridge.coupled import CoupledChain
 from doobridge.bridge.learned import Bridge, OnGrid
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled_loop, mapped
 from doobridge.domains import Shape
 from doobridge.operator import Operator
 from doobridge.processes.confinement import clip_in_place
 from doobridge.processes.paths import collect, record, room_for, slots_of
 from doobridge.processes.randomness import path_keys
+from doobridge.runtime.devices import compiled_loop, mapped
 
 # On the training grid up to this many times share one compiled program, as `fit` asks for several.
 _LEAST_KEPT = 7

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, Self
 
-from doobridge import arguments, limits
+from doobridge.validation import arguments, limits
 
 _ITERATIONS, _ITERATIONS_WITH_GEODESIC = 3000, 700
 _RANGES = {

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge.devices import in_blocks
-from doobridge.numerics import gaussian_kernel, ratio
+from doobridge.numerics.formulas import gaussian_kernel, ratio
+from doobridge.runtime.devices import in_blocks
 
 # The learned part of a flow's drift is a product of velocity fields, so its length is shorter.
 _SMOOTHING = 0.5

@@ -5,13 +5,14 @@ import math
 import numpy as np
 from jaxtyping import Float
 
-from doobridge import outlines
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.sampling import free_states
 from doobridge.domains import Circle
 from doobridge.errors import InputError
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
+from doobridge.numerics.geometry import radius
 from doobridge.processes.randomness import Stream, random_key
+from doobridge.shapes import outlines
 
 # In standard deviations: a miss that is too much in any case, and one that is if it is most of the
 # gap. Under very weak noise, the search's own error, a share of the gap, can be many deviations.
@@ -65,9 +66,7 @@ def _check_order(bridge: Bridge, targets: np.ndarray) -> None:
             )
     elif isinstance(bridge.domain, Circle) and start.shape[-1] == 2 and len(start) > 2:
         for target in targets:
-            areas = [
-                ratio(outlines.signed_area(x), outlines.radius(x) ** 2) for x in (start, target)
-            ]
+            areas = [ratio(outlines.signed_area(x), radius(x) ** 2) for x in (start, target)]
             is_reversed = np.prod(areas) < 0 and np.abs(areas).min() > _LEAST_AREA
             if is_reversed and not outlines.crosses_itself(start):
                 raise InputError(

@@ -18,12 +18,12 @@ from doobridge.bridge.examples import Examples, antithetic_pairs, mirrored_pairs
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.settings import ITERATIONS_IN_ROUND
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled, compiled_loop, summed, workers
 from doobridge.errors import DivergenceError
 from doobridge.operator import Operator
 from doobridge.processes.probe import is_linear
 from doobridge.processes.randomness import Stream, generator, random_key
-from doobridge.progress import track
+from doobridge.runtime.devices import compiled, compiled_loop, summed, workers
+from doobridge.runtime.progress import track
 
 _Learner = tuple[Operator, optax.OptState]
 

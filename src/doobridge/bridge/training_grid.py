@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from doobridge.bridge.gauge import local_power
-from doobridge.devices import compiled
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes import Process
 from doobridge.processes.coupling import is_coupled
 from doobridge.processes.probe import check_process, is_pointwise
 from doobridge.processes.randomness import Stream, random_key
+from doobridge.runtime.devices import compiled
 
 _DRAWS = 64
 # The share of the noise's variance that may lie beyond half of the grid's modes. The other half

@@ -14,9 +14,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.learned import Bridge
 from doobridge.bridge.sampling import states_of
-from doobridge.devices import compiled_loop, mapped
 from doobridge.processes.paths import record, room_for
 from doobridge.processes.randomness import path_keys
+from doobridge.runtime.devices import compiled_loop, mapped
 
 
 def weighted_free_states(

@@ -8,10 +8,10 @@ import os
 
 import numpy as np
 
-from doobridge import outlines
 from doobridge.bridge.learned import Bridge
-from doobridge.devices import workers
 from doobridge.domains import Circle
+from doobridge.runtime.devices import workers
+from doobridge.shapes import outlines
 
 # The move, in lengths of the flow, beyond which a crossing is no matter of fine detail.
 _FINE_DETAIL = 0.5

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from doobridge import limits
 from doobridge.bridge import pilot
 from doobridge.bridge.coupled import CoupledLaw
 from doobridge.bridge.learned import Bridge
@@ -15,6 +14,7 @@ from doobridge.bridge.training_grid import check_training_grid, choose_training_
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes import Process
+from doobridge.validation import limits
 
 _MOST_TRAINING_POINTS = 4096
 

@@ -16,12 +16,12 @@ from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.population import Population
 from doobridge.bridge.settings import Settings
 from doobridge.bridge.space import Batch, Space
-from doobridge.devices import compiled
 from doobridge.domains import Domain, Grid, Shape, Transfer
-from doobridge.numerics import gaussian_kernel, ratio
+from doobridge.numerics.formulas import gaussian_kernel, ratio
 from doobridge.operator import Operator, Plan
 from doobridge.processes import Process
 from doobridge.processes.damping import Damping
+from doobridge.runtime.devices import compiled
 
 CLOCKS = 2
 _RIDGE, _BOUND = 1e-4, 2.0

@@ -19,6 +19,10 @@ from doobridge.errors import DoobridgeError, InputError
 _COMMANDS = {
     "info": ("report", "Describe a shape file, or verify and describe a model."),
     "bridge": ("bridging", "Prepare two shapes, choose a process, and bridge them."),
+    "series": ("smoothing", "Smooth shapes that were measured at several times or ages."),
+    "ancestors": ("reconstructing", "Reconstruct the shapes of the ancestors on a tree."),
+    "complete": ("completing", "Fill in the missing points of damaged specimens."),
+    "validate": ("validating", "Test how well a model predicts what is held out."),
     "plot": ("plotting", "Draw figures of a result."),
     "export": ("exporting", "Write a result's paths for geomorph, Momocs or ParaView."),
     "demo": ("bridging", "Bridge two generated butterflies, with an animation."),

@@ -10,7 +10,6 @@ import numpy as np
 from typer import Argument, Context, Option
 
 import doobridge as db
-from doobridge import arguments
 from doobridge.cli import options, outputs, results
 from doobridge.cli.ends import Ends, plain_ends, prepared_ends, read_pairs
 from doobridge.cli.inputs import choose, kind_of_ends, open_file
@@ -19,10 +18,11 @@ from doobridge.cli.plotting import animation_writer
 from doobridge.cli.problems import ProcessOptions, make_domain, spelled
 from doobridge.cli.results import Keeping
 from doobridge.errors import DivergenceError, InputError
-from doobridge.files import Writers
 from doobridge.shapes import Kind
 from doobridge.shapes.correspondence import Match
 from doobridge.shapes.generated import butterfly
+from doobridge.storage.files import Writers
+from doobridge.validation import arguments
 
 # Enough to find a gross error, and too few ever to pass.
 _QUICK_CHECK = 128

@@ -10,8 +10,8 @@ from typer import Argument, Option
 from doobridge.cli import options
 from doobridge.cli.results import Result
 from doobridge.errors import InputError
-from doobridge.files import make_folder
 from doobridge.shapes.writing import PATH_SUFFIXES, checked_suffix, write_blocks
+from doobridge.storage.files import make_folder
 
 _VALUES_IN_BLOCK = 2**23
 

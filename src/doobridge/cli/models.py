@@ -17,8 +17,8 @@ from doobridge.cli.results import Keeping
 from doobridge.errors import InputError
 from doobridge.shapes import Kind
 from doobridge.shapes.writing import write_blocks
-from doobridge.staging import Staging
-from doobridge.stored import Stored
+from doobridge.storage.staging import Staging
+from doobridge.storage.stored import Stored
 
 _STATUS = {"passed": 0, "failed": 1, "inconclusive": 3}
 

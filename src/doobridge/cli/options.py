@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from doobridge import limits
 from doobridge.shapes import Kind
 from doobridge.shapes.correspondence import Match
+from doobridge.validation import limits
 
 
 class DomainName(StrEnum):

@@ -19,8 +19,8 @@ from doobridge import __version__
 from doobridge.cli.problems import process_file
 from doobridge.cli.runtime import is_first_host
 from doobridge.errors import InputError
-from doobridge.files import Writers, refusing, sha256
-from doobridge.staging import Staging
+from doobridge.storage.files import Writers, refusing, sha256
+from doobridge.storage.staging import Staging
 
 _LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy", "shapely")
 _INPUTS = ("start", "target", "targets", "model", "metadata", "pairs", "specimens", "observed")

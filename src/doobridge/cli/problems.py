@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 import doobridge as db
-from doobridge import arguments
 from doobridge.cli.options import DomainName
 from doobridge.errors import InputError
 from doobridge.shapes.names import suggestion
+from doobridge.validation import arguments
 
 # Each built-in process's class, and the options that it needs and that it takes.
 _PROCESSES: dict[str, tuple[str, list[str], list[str]]] = {

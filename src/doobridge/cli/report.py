@@ -7,10 +7,10 @@ import numpy as np
 from typer import Argument
 
 from doobridge.cli import options
-from doobridge.files import read_bytes
 from doobridge.shapes import Shapes, radius, read_shapes
 from doobridge.shapes.names import listed, printable
-from doobridge.stored import Stored
+from doobridge.storage.files import read_bytes
+from doobridge.storage.stored import Stored
 
 
 def info(

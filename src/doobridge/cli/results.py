@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 
 import doobridge as db
-from doobridge import arguments, limits
 from doobridge.cli.ends import Ends
 from doobridge.cli.options import Format
 from doobridge.cli.outputs import Output, tell
 from doobridge.cli.runtime import is_first_host
 from doobridge.errors import InputError
-from doobridge.files import Writers, read_bytes, refusing
+from doobridge.results.moments import Moments
 from doobridge.shapes import Kind
 from doobridge.shapes.formats import arrays, meshes
 from doobridge.shapes.writing import path_writer
-from doobridge.staging import Staging
-from doobridge.summaries import Moments
+from doobridge.storage.files import Writers, read_bytes, refusing
+from doobridge.storage.staging import Staging
+from doobridge.validation import arguments, limits
 
 _DRAWN_PATHS = 256
 # At least what a value takes in each kind of file.

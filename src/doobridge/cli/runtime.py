@@ -65,7 +65,7 @@ def interruptibly(work: Callable[[], object]) -> None:
 
 def _stop(number: int, _: object) -> NoReturn:
     try:
-        if staging := getattr(sys.modules.get("doobridge.staging"), "Staging", None):
+        if staging := getattr(sys.modules.get("doobridge.storage.staging"), "Staging", None):
             staging.abandon_all()
         # A progress bar hides the cursor.
         cursor = b"\x1b[?25h" * os.isatty(2)

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 
-from doobridge import arguments, limits
 from doobridge.domains.transfer import Transfer
 from doobridge.errors import InputError
+from doobridge.validation import arguments, limits
 
 _COLUMNS = 32
 

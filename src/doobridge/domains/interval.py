@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Array
 
-from doobridge import arguments
 from doobridge.domains.base import Domain, Shape
 from doobridge.domains.periodic import REACH, along_first_axis, ring_field, ring_spectrum
 from doobridge.errors import InputError
+from doobridge.validation import arguments
 
 _POWERS = 8
 

@@ -10,8 +10,8 @@ from jaxtyping import Array
 
 from doobridge.domains.base import Domain, Shape
 from doobridge.errors import InputError
-from doobridge.numerics import gaussian_kernel
-from doobridge.outlines import farthest_first
+from doobridge.numerics.formulas import gaussian_kernel
+from doobridge.numerics.geometry import farthest_first
 
 # Up to this many points, matrices between all of them are affordable. Beyond it the modes come
 # from a subset.

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from doobridge import arguments
 from doobridge.domains.base import Domain, Shape
 from doobridge.domains.interval import Interval
 from doobridge.domains.product import Product
 from doobridge.errors import InputError
+from doobridge.validation import arguments
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge.devices import compiled_along_paths
 from doobridge.guides.filter import Message
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.processes.splitting import Splitting
+from doobridge.runtime.devices import compiled_along_paths
 
 # The paths from which it is measured, and the times that are measured together.
 _PATHS, _KNOTS = 4096, 16

@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.guides.auxiliary import Auxiliary, Messages, inverse_root
-from doobridge.numerics import ratio, total
+from doobridge.numerics.formulas import ratio, total
 from doobridge.operator import Operator, Plan
 from doobridge.processes.splitting import Noises, Splitting, States
 

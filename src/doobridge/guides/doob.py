@@ -22,13 +22,13 @@ from doobridge.bridge.gauge import noise_probes
 from doobridge.bridge.linear import LinearLaw
 from doobridge.bridge.motion import Motion
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled
 from doobridge.guides.guided import Guide
 from doobridge.guides.solver import Solver, Stepper
-from doobridge.numerics import mean_decay, ratio
+from doobridge.numerics.formulas import mean_decay, ratio
 from doobridge.operator import Operator
 from doobridge.processes.base import State
 from doobridge.processes.steered import Steered
+from doobridge.runtime.devices import compiled
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 # The noise may vanish on the way, as at a boundary.

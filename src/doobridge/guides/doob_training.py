@@ -22,12 +22,12 @@ from doobridge.bridge.sampling import bridge_states
 from doobridge.bridge.settings import ITERATIONS_IN_ROUND
 from doobridge.bridge.training import descend, initial_state, label_scale, learning_rates
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled, workers
 from doobridge.guides.doob import DoobDrift
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.operator import Operator
 from doobridge.processes.randomness import Stream, generator, random_key
-from doobridge.progress import track
+from doobridge.runtime.devices import compiled, workers
+from doobridge.runtime.progress import track
 
 # One target takes less training than all. A pair costs a whole path, so it serves several times.
 _SHARE_OF_ITERATIONS, _EPOCHS = 1 / 6, 2

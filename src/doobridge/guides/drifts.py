@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from doobridge.devices import compiled
 from doobridge.guides.control import BOUND, ROWS, Control, apply, correction
 from doobridge.guides.guide import Guide
-from doobridge.numerics import total
+from doobridge.numerics.formulas import total
 from doobridge.processes.splitting import Splitting
+from doobridge.runtime.devices import compiled
 
 
 def fine_control(guide: Guide, splitting: Splitting) -> Control:

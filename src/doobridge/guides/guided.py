@@ -16,9 +16,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import special
 
-from doobridge.devices import compiled_loop
 from doobridge.guides.filter import Message
 from doobridge.guides.solver import Solver, Stepper
+from doobridge.runtime.devices import compiled_loop
 
 _RESAMPLING_ESS = 0.5
 

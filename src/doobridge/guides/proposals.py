@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from doobridge.devices import compiled_along_paths, workers
 from doobridge.guides.control import Control, apply
 from doobridge.processes.randomness import normal
 from doobridge.processes.splitting import Splitting, States
+from doobridge.runtime.devices import compiled_along_paths, workers
 
 # The paths that are stepped together, and the times that they keep unless more are wanted.
 CHUNK, KNOTS = 1024, 256

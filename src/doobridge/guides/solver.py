@@ -23,8 +23,8 @@ from doobridge.bridge.chain import Chain
 from doobridge.bridge.coupled import CoupledChain
 from doobridge.bridge.examples import enough_steps
 from doobridge.bridge.learned import OnGrid
-from doobridge.devices import compiled_loop, is_accelerated
 from doobridge.domains import Grid
+from doobridge.runtime.devices import compiled_loop, is_accelerated
 
 # A flow's basis may lose this share of the observation's variance, summed over the seen values.
 _LOST, _LOST_RANGE = 0.1, (1e-5, 1e-3)

@@ -5,7 +5,7 @@ from jaxtyping import Float, Int
 from scipy import special
 
 from doobridge.inference.metropolis import effective_share
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 
 # The runs take turns among so many batches, which R-hat compares.
 BATCHES = 4

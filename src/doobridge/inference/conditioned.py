@@ -13,7 +13,6 @@ import numpy as np
 from jaxtyping import Float
 
 from doobridge.bridge import Bridge
-from doobridge.diagnostics import Diagnostics
 from doobridge.errors import DivergenceError, InputError
 from doobridge.guides.guided import Particles, Scheme
 from doobridge.inference import metropolis
@@ -22,9 +21,10 @@ from doobridge.inference.guided_calibration import calibrate_guide
 from doobridge.inference.guiding import Conditioning, Proposal, fit_guide_and_step
 from doobridge.inference.observation import Observation
 from doobridge.inference.routes import with_other_routes
-from doobridge.numerics import spaced
+from doobridge.numerics.formulas import spaced
 from doobridge.processes.randomness import Stream, generator
-from doobridge.progress import track
+from doobridge.results.diagnostics import Diagnostics
+from doobridge.runtime.progress import track
 
 _LEAST_EFFECTIVE, _R_HAT, _FEATURES = 50, 1.1, 8
 # The most proposals for a draw: more where they are cheap, by their values times their steps.

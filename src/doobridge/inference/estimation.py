@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from doobridge import arguments
 from doobridge.domains import Domain, Grid
 from doobridge.errors import DivergenceError, InputError
 from doobridge.inference.gaussian_fit import UNDETERMINED, Family, GaussianFit, Score
 from doobridge.inference.indirect import Correction
-from doobridge.outlines import farthest_first
+from doobridge.numerics.geometry import farthest_first
 from doobridge.processes import Process
 from doobridge.processes.probe import fingerprint
 from doobridge.processes.randomness import Stream, generator
 from doobridge.processes.simulation import checked_problem
-from doobridge.progress import track
+from doobridge.runtime.progress import track
+from doobridge.validation import arguments
 
 _FIT_PATHS, _MOST_SWEEPS, _MOST_HALVINGS = 2048, 6, 6
 # The Gaussian fit assumes at least this much noise, as a share of the moves. With less it would

@@ -16,9 +16,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from doobridge import limits
 from doobridge.bridge import Bridge
-from doobridge.devices import workers
 from doobridge.errors import DivergenceError
 from doobridge.guides.guided import Guide, Particles, Scheme, propose
 from doobridge.guides.solver import Solver
@@ -26,6 +24,8 @@ from doobridge.inference.detail import Spectrum, Tolerance
 from doobridge.inference.metropolis import effective_share
 from doobridge.inference.observation import Observation
 from doobridge.processes.randomness import Stream, generator
+from doobridge.runtime.devices import workers
+from doobridge.validation import limits
 
 # In deviations of the end: the least detail of data with no noise, and that of the first round.
 _LEAST_DETAIL, _FIRST_DETAIL = 1e-3, 0.1

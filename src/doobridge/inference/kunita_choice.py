@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from doobridge import arguments
 from doobridge.domains import Circle
 from doobridge.errors import InputError
 from doobridge.inference.estimation import family_of
 from doobridge.inference.gaussian_fit import GaussianFit
-from doobridge.numerics import gaussian_kernel
-from doobridge.outlines import farthest_first, radius
+from doobridge.numerics.formulas import gaussian_kernel
+from doobridge.numerics.geometry import farthest_first, radius
 from doobridge.processes import KunitaFlow
+from doobridge.validation import arguments
 
 # Averaging neighbours removes most digitising noise. What is left, however it is correlated, must
 # fit under a floor of white noise, a share of the gap, or the length would shrink to follow it.

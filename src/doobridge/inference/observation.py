@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from doobridge import arguments
 from doobridge.domains import Domain
 from doobridge.errors import InputError
+from doobridge.validation import arguments
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ from doobridge.inference.rarity import rarity
 from doobridge.operator import Operator
 from doobridge.processes.randomness import Stream, random_key
 from doobridge.processes.splitting import Splitting
-from doobridge.progress import track
+from doobridge.runtime.progress import track
 from doobridge.training.control import fit_forwards
 
 _PATHS, _FIRST_PATHS = 2 * CHUNK, 4 * CHUNK

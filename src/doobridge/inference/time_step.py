@@ -8,12 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 from scipy import special
 
-from doobridge import limits
-from doobridge.devices import compiled_along_paths
 from doobridge.errors import DivergenceError
 from doobridge.guides.auxiliary import Auxiliary
 from doobridge.guides.proposals import free_paths, knots_of
 from doobridge.processes.splitting import Splitting
+from doobridge.runtime.devices import compiled_along_paths
+from doobridge.validation import limits
 
 _PATHS, _LEAST_STEPS, _TIMES = 4096, 64, 8
 # The most that the drift may change a deviation in a step, or the steps back are far from Gaussian.

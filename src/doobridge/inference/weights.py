@@ -15,21 +15,21 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from doobridge import arguments
 from doobridge.bridge import Bridge
 from doobridge.bridge.chain import Chain
 from doobridge.bridge.redrawing import refuse_many
 from doobridge.bridge.sampling import states_of
 from doobridge.bridge.view import Moment, View
-from doobridge.devices import compiled, compiled_loop, mapped
-from doobridge.diagnostics import Diagnostics
 from doobridge.errors import InputError
 from doobridge.inference.metropolis import effective_share
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.operator import Operator
 from doobridge.processes import Paths
 from doobridge.processes.paths import record, room_for
 from doobridge.processes.randomness import Stream, generator, normal, path_keys
+from doobridge.results.diagnostics import Diagnostics
+from doobridge.runtime.devices import compiled, compiled_loop, mapped
+from doobridge.validation import arguments
 
 MOST_VALUES = 512
 # The least eigenvalue of the noise's correlation matrix that float32 can still invert.

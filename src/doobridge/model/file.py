@@ -9,14 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from doobridge import __version__, container, domains, processes
+from doobridge import __version__, domains, processes
 from doobridge.bridge import Bridge, Settings
 from doobridge.bridge.coupled import CoupledLaw
 from doobridge.bridge.coverage import Coverage
 from doobridge.bridge.evidence import Evidence
 from doobridge.bridge.linear import TABLES, LinearLaw
 from doobridge.errors import InputError
-from doobridge.files import AnyPath
 from doobridge.model import vector_file
 from doobridge.model.fitted import Fitted
 from doobridge.operator.weights import named_weights, with_weights
@@ -26,7 +25,9 @@ from doobridge.processes.kernel_flow import KernelFlow
 from doobridge.processes.probe import fingerprint
 from doobridge.processes.problem import Problem
 from doobridge.processes.steered import Steered
-from doobridge.stored import FORMAT_VERSION, Stored
+from doobridge.storage import container
+from doobridge.storage.files import AnyPath
+from doobridge.storage.stored import FORMAT_VERSION, Stored
 
 _Loaded = tuple[Fitted, dict[str, Any]]
 

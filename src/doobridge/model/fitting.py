@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from doobridge import arguments
 from doobridge.bridge import Settings
 from doobridge.bridge.population import most_central
 from doobridge.bridge.untrained import untrained
 from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
-from doobridge.files import make_folder
 from doobridge.model import file
 from doobridge.model.fitted import Fitted
 from doobridge.model.learning import learn
@@ -23,7 +21,9 @@ from doobridge.model.vectors import VectorBridges
 from doobridge.processes import Process
 from doobridge.processes.problem import Problem
 from doobridge.processes.simulation import checked_problem
-from doobridge.stored import Stored
+from doobridge.storage.files import make_folder
+from doobridge.storage.stored import Stored
+from doobridge.validation import arguments
 
 
 def fit(

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from doobridge import arguments
 from doobridge.bridge import Bridge, Settings
 from doobridge.bridge.drift import drift
 from doobridge.bridge.itinerary import Itinerary
@@ -36,6 +35,7 @@ from doobridge.model.vectors import VectorBridges
 from doobridge.processes import Paths, Process
 from doobridge.processes.paths import room_for, steps_at
 from doobridge.processes.randomness import Stream, generator
+from doobridge.validation import arguments
 
 _Result = TypeVar("_Result")
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from doobridge.bridge import Bridge
 from doobridge.bridge.itinerary import Itinerary, block_size
-from doobridge.diagnostics import Diagnostics
 from doobridge.inference.conditioned import Draws, conditioned
 from doobridge.inference.observation import Observation
 from doobridge.model.routing import Router
 from doobridge.processes import Paths
+from doobridge.results.diagnostics import Diagnostics
 
 # Ends are routed many at a time, so that one straggler does not set off a training.
 _VALUES_ROUTED_TOGETHER = 2**23

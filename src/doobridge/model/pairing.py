@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from doobridge import arguments
 from doobridge.errors import InputError
 from doobridge.processes.randomness import Stream, generator
+from doobridge.validation import arguments
 
 
 def pairs_of(

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from doobridge.bridge import Settings
-from doobridge.container import Arrays
 from doobridge.guides.auxiliary import Auxiliary
 from doobridge.guides.control import Control
 from doobridge.guides.guide import End, Guide
@@ -16,6 +15,7 @@ from doobridge.operator.weights import named_weights, with_weights
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.problem import Problem
 from doobridge.processes.splitting import Splitting
+from doobridge.storage.container import Arrays
 
 
 def arrays_of(vectors: VectorBridges) -> dict[str, Any]:

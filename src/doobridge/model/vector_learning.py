@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Float
 
 from doobridge.bridge import Settings
-from doobridge.devices import workers
 from doobridge.guides.auxiliary import Auxiliary
 from doobridge.guides.control import Control
 from doobridge.guides.guide import End, Guide
@@ -19,12 +18,13 @@ from doobridge.inference import metropolis
 from doobridge.inference.drawing import LONGEST, log_weights_from
 from doobridge.inference.tempering import Tempering, heat_to_reach
 from doobridge.inference.time_step import enough_steps, noise_jumps
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.probe import is_linear
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator, random_key
 from doobridge.processes.splitting import Splitting
+from doobridge.runtime.devices import workers
 from doobridge.training.control import fit_backwards
 
 MOST_VALUES, _MOST_NOISES = 12, 24

@@ -16,7 +16,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.bridge import Settings
-from doobridge.diagnostics import Diagnostics
 from doobridge.domains import Shape
 from doobridge.errors import DivergenceError, InputError
 from doobridge.guides.control import Control
@@ -50,7 +49,8 @@ from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.paths import room_for
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, random_key
-from doobridge.progress import track
+from doobridge.results.diagnostics import Diagnostics
+from doobridge.runtime.progress import track
 
 # The share of the free ends beyond which a target is rare. Among many targets some always are, and
 # the reversed guide is tried on those that are up to this many times as far out.

@@ -15,7 +15,7 @@ from doobridge.errors import DivergenceError
 from doobridge.inference.calibration import Calibration, compare, usual_steps
 from doobridge.inference.calibration.thinning import thinned
 from doobridge.model.checking import centres_of
-from doobridge.numerics import spaced
+from doobridge.numerics.formulas import spaced
 from doobridge.processes import Process
 from doobridge.processes.randomness import Stream, generator, random_key
 

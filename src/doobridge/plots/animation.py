@@ -5,9 +5,9 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from doobridge.numerics import spaced
+from doobridge.numerics.formulas import spaced
 from doobridge.plots.canvas import SPREAD, Canvas, Parts, given_or_new
-from doobridge.summaries import Sampled
+from doobridge.results.moments import Sampled
 
 _FRAMES, _PATHS, _PAUSE = 51, 6, 6
 

@@ -15,11 +15,11 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from doobridge import arguments
 from doobridge.errors import InputError
+from doobridge.results.moments import Sampled
 from doobridge.shapes import Kind, kind_of
 from doobridge.shapes.names import printable
-from doobridge.summaries import Sampled
+from doobridge.validation import arguments
 
 # Viridis, magma and Okabe and Ito's colours stay distinct for colour-blind readers.
 # Their palest ends are cut off, as those would vanish on white.

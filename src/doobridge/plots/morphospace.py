@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from doobridge.errors import InputError
-from doobridge.numerics import spaced
+from doobridge.numerics.formulas import spaced
 from doobridge.plots.canvas import (
     GROUP_COLOURS,
     SPREAD,
@@ -18,11 +18,11 @@ from doobridge.plots.canvas import (
     given_or_new,
     legend_below,
 )
+from doobridge.results.moments import Sampled
 from doobridge.shapes import Kind
 from doobridge.shapes.alignment import Alignment
 from doobridge.shapes.averaging import morphospace_scores
 from doobridge.shapes.names import suggestion
-from doobridge.summaries import Sampled
 
 _PATHS, _TIMES, _MARKERS = 12, 51, "o^sDvP."
 _OTHERS = "all others"

@@ -4,10 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from doobridge import arguments
 from doobridge.errors import InputError
-from doobridge.numerics import spaced
-from doobridge.outlines import farthest_first
+from doobridge.numerics.formulas import spaced
+from doobridge.numerics.geometry import farthest_first
 from doobridge.plots.canvas import (
     SPREAD,
     TIME_COLOURS,
@@ -18,8 +17,9 @@ from doobridge.plots.canvas import (
     one_path,
     step_at,
 )
+from doobridge.results.moments import Sampled
 from doobridge.shapes.warping import thin_plate
-from doobridge.summaries import Sampled
+from doobridge.validation import arguments
 
 _FAINT_PATHS, _WARP_POINTS, _GRID_LINES = 12, 200, 21
 

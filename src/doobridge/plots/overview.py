@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from doobridge.numerics import spaced
+from doobridge.numerics.formulas import spaced
 from doobridge.plots.canvas import (
     SPREAD,
     START,
@@ -16,7 +16,7 @@ from doobridge.plots.canvas import (
     legend,
 )
 from doobridge.plots.surfaces import fields, solids
-from doobridge.summaries import Sampled
+from doobridge.results.moments import Sampled
 
 _OUTLINES_IN_TIME, _MOST_PATHS = 11, 64
 

@@ -9,9 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
 
-from doobridge import arguments
 from doobridge.errors import InputError
-from doobridge.outlines import signed_area
 from doobridge.plots.canvas import (
     SPREAD,
     SPREAD_COLOURS,
@@ -21,7 +19,9 @@ from doobridge.plots.canvas import (
     legend_below,
     step_at,
 )
-from doobridge.summaries import Sampled
+from doobridge.results.moments import Sampled
+from doobridge.shapes.outlines import signed_area
+from doobridge.validation import arguments
 
 _BAND = "#b9d5dd"
 

@@ -8,9 +8,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 
-from doobridge.numerics import spaced
+from doobridge.numerics.formulas import spaced
 from doobridge.plots.canvas import SPREAD, SPREAD_COLOURS, START, TARGET, literal
-from doobridge.summaries import Sampled
+from doobridge.results.moments import Sampled
 
 _FRAMES = 5
 

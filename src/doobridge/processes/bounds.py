@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge import arguments
 from doobridge.errors import InputError
+from doobridge.validation import arguments
 
 
 class Bounds(eqx.Module):

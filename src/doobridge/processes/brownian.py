@@ -6,10 +6,10 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array
 
-from doobridge import arguments
 from doobridge.domains import Grid, Shape
 from doobridge.processes.base import State
 from doobridge.processes.claims import BuiltIn
+from doobridge.validation import arguments
 
 
 class AdditiveNoise(BuiltIn):

@@ -4,10 +4,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from doobridge import limits
 from doobridge.domains import Grid
 from doobridge.processes.base import Process, State
 from doobridge.processes.bounds import Bounds
+from doobridge.validation import limits
 
 
 def clipped(bounds: Bounds | None, x: State) -> State:

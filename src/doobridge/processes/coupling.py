@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge.devices import compiled
 from doobridge.domains import Grid
-from doobridge.numerics import spaced
+from doobridge.numerics.formulas import spaced
 from doobridge.processes.base import Process, State
 from doobridge.processes.randomness import Stream, generator
+from doobridge.runtime.devices import compiled
 
 _PROBES = 8
 # Up to this many values are a vector, whose few interactions an explicit step can take.

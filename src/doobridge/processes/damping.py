@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from doobridge.domains import Domain
-from doobridge.numerics import mean_decay
+from doobridge.numerics.formulas import mean_decay
 
 
 class Damping(eqx.Module):

@@ -17,16 +17,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from doobridge import limits
-from doobridge.devices import compiled_loop
 from doobridge.domains import Grid, Shape
 from doobridge.errors import DivergenceError, InputError
-from doobridge.numerics import matrix_power, mean_decay, ratio
+from doobridge.numerics.formulas import matrix_power, mean_decay, ratio
 from doobridge.processes.base import Process, State
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.confinement import clipped, is_undefined, reflected
 from doobridge.processes.coupling import jacobian, whole_drift
 from doobridge.processes.randomness import Stream, normal, random_key
+from doobridge.runtime.devices import compiled_loop
+from doobridge.validation import limits
 
 # The values beyond which a declared damping is not made a dense matrix, and no other drift can be.
 _DENSE, MOST_VALUES = 256, 2048

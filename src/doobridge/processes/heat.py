@@ -5,12 +5,12 @@ from typing import Self
 import numpy as np
 from jaxtyping import Array
 
-from doobridge import arguments
 from doobridge.domains import Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes.base import State
 from doobridge.processes.brownian import AdditiveNoise
 from doobridge.processes.damping import Damping
+from doobridge.validation import arguments
 
 
 class Diffusing(AdditiveNoise):

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge import limits
 from doobridge.domains import Grid, Shape
-from doobridge.numerics import gaussian_kernel, spaced
+from doobridge.numerics.formulas import gaussian_kernel, spaced
 from doobridge.processes.base import Process, State
+from doobridge.validation import limits
 
 _CANDIDATES, _CENTRES_TOGETHER = 4000, 32
 # How much more may be missing at the points that were no candidates for a centre.

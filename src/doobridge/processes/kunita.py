@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from doobridge import arguments
-from doobridge.devices import in_blocks
 from doobridge.domains import Grid, Shape
 from doobridge.processes.base import State
 from doobridge.processes.claims import BuiltIn
 from doobridge.processes.kernel_flow import KernelFlow
+from doobridge.runtime.devices import in_blocks
+from doobridge.validation import arguments
 
 # The places at which a fixed basis must have the flow's variance: in all, and along each way.
 _SAMPLES, _SAMPLES_OF_WAY = 4000, 32

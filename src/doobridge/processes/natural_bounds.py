@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge.devices import compiled
 from doobridge.domains import Grid
 from doobridge.processes.base import Process
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.randomness import Stream, generator
+from doobridge.runtime.devices import compiled
 
 _LEVELS, _ZOOMS, _MOST_DIPS = 256, 5, 4
 # Noise that is this small beside the noise on the way there has vanished, as far as float32 can

@@ -5,10 +5,10 @@ from typing import Self
 import numpy as np
 from jaxtyping import Array
 
-from doobridge import arguments
 from doobridge.domains import Grid
 from doobridge.processes.base import State
 from doobridge.processes.brownian import Pointwise
+from doobridge.validation import arguments
 
 
 class OrnsteinUhlenbeck(Pointwise):

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from doobridge import arguments, limits
-from doobridge.devices import is_accelerated, workers
-from doobridge.diagnostics import Diagnostics
 from doobridge.errors import DivergenceError, InputError
-from doobridge.progress import track
+from doobridge.results.diagnostics import Diagnostics
+from doobridge.runtime.devices import is_accelerated, workers
+from doobridge.runtime.progress import track
+from doobridge.validation import arguments, limits
 
 # The grid points and the paths that one device steps together: enough to fill its vector units,
 # and on a CPU few enough to stay in cache.

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge import limits
-from doobridge.devices import compiled
 from doobridge.domains import Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
 from doobridge.processes.coupling import whole_drift
+from doobridge.runtime.devices import compiled
+from doobridge.validation import limits
 
 # float32 must resolve the noise of the whole duration into at least this many values.
 _LEAST_RESOLUTION = 8

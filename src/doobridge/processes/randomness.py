@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from doobridge import arguments
+from doobridge.validation import arguments
 
 
 class Stream(IntEnum):

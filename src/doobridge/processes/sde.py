@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from doobridge import arguments, limits
 from doobridge.domains import Grid, Shape
 from doobridge.errors import InputError
 from doobridge.processes.base import Process, State
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.damping import Damping
+from doobridge.validation import arguments, limits
 
 
 @dataclass(frozen=True, eq=False)

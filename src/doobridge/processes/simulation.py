@@ -11,8 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from doobridge import arguments, limits
-from doobridge.devices import compiled_loop, mapped
 from doobridge.domains import Domain, Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
@@ -24,6 +22,8 @@ from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.paths import Paths, collect, record, room_for, slots_of, steps_at
 from doobridge.processes.probe import check_process
 from doobridge.processes.randomness import Stream, normal, path_keys, random_key
+from doobridge.runtime.devices import compiled_loop, mapped
+from doobridge.validation import arguments, limits
 
 # A few numbers at each step would not fill a vector unit.
 _DRAWN_AT_ONCE = 2048

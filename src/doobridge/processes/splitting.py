@@ -20,12 +20,12 @@ import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Bool, Float
 
-from doobridge.devices import compiled
 from doobridge.domains import Grid
-from doobridge.numerics import total
+from doobridge.numerics.formulas import total
 from doobridge.processes.base import Process
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.problem import Problem
+from doobridge.runtime.devices import compiled
 
 States = Float[Array, "values paths"]
 Noises = Float[Array, "noises paths"]

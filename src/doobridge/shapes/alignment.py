@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from doobridge import arguments
 from doobridge.errors import InputError
 from doobridge.shapes.curves import Curve
 from doobridge.shapes.kinds import Kind
+from doobridge.validation import arguments
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from doobridge.errors import InputError
-from doobridge.outlines import radius
+from doobridge.numerics.geometry import radius
 from doobridge.shapes.alignment import Alignment
 from doobridge.shapes.cleaning import repeats
 from doobridge.shapes.correspondence import better_order

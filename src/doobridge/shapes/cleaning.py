@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from doobridge import outlines
+from doobridge.numerics.geometry import radius
+from doobridge.shapes import outlines
 from doobridge.shapes.curves import Curve
 
 # In radii: the distance at which points coincide, and the furthest that a repair may move one.
@@ -13,7 +14,7 @@ _NUDGES = (0.25, 0.25, -0.25, 0.25, -0.25, 0.5, -0.5)
 
 def repeats(curve: np.ndarray, closed: bool) -> np.ndarray:
     """A mask of the points that lie on the one before, or that close the curve on its first."""
-    near = _COINCIDENT * outlines.radius(curve[np.isfinite(curve).all(axis=1)])
+    near = _COINCIDENT * radius(curve[np.isfinite(curve).all(axis=1)])
     mask = np.append(False, np.linalg.norm(np.diff(curve, axis=0), axis=1) <= near)
     last = np.flatnonzero(~mask)[-1]
     mask[last] = closed and last > 0 and np.linalg.norm(curve[last] - curve[0]) <= near
@@ -26,7 +27,7 @@ def repaired(outline: np.ndarray) -> np.ndarray | None:
     edges = (np.roll(outline, -1, axis=0) - outline) / np.maximum(sides, 1e-300)[:, None]
     along = (edges + np.roll(edges, 1, axis=0)) / 2
     outwards = np.sign(outlines.signed_area(outline)) * along[:, ::-1] * [1, -1]
-    limit = _LARGEST_REPAIR * outlines.radius(outline)
+    limit = _LARGEST_REPAIR * radius(outline)
     pixel = min(np.quantile(sides, 0.25), limit)
 
     mended, touching = outline, outlines.contacts(outline)

@@ -10,13 +10,13 @@ from typing import Self
 import numpy as np
 
 from doobridge.errors import InputError
-from doobridge.files import AnyPath
 from doobridge.shapes import metadata
 from doobridge.shapes.curves import Curve
 from doobridge.shapes.formats.record import Record
 from doobridge.shapes.formats.text import is_missing, is_number
 from doobridge.shapes.kinds import Kind, kind_with_parts
 from doobridge.shapes.names import listed, loosely, suggestion, unique_names
+from doobridge.storage.files import AnyPath
 
 
 class UnknownNameError(InputError, KeyError):

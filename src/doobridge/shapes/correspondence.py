@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from doobridge import outlines
 from doobridge.errors import InputError
+from doobridge.numerics.geometry import radius
+from doobridge.shapes import outlines
 from doobridge.shapes.alignment import Alignment, Similarity
 from doobridge.shapes.curves import Curve, filled
 from doobridge.shapes.kinds import Kind
@@ -55,7 +56,7 @@ def correspond(
             # Points at equal angles, say, slide along the curve, and would turn it.
             steady = pose(Curve(start, closed), Curve(target, closed), alignment, move).move
             sway = np.linalg.norm(steady(target) - move(target), axis=1)
-            move = steady if np.sqrt(np.mean(sway**2)) > _SWAY * outlines.radius(start) else move
+            move = steady if np.sqrt(np.mean(sway**2)) > _SWAY * radius(start) else move
         return Correspondence(start, target, move, {"by": "index", **account})
 
     if not is_equal or how == "elastic":
@@ -68,7 +69,7 @@ def correspond(
     matched = _matched(start, target, kind, alignment, refine)
     own = matched.move(matched.target)[matched.own_points]
     distance = np.sqrt(np.nanmean(np.sum((own - start) ** 2, axis=1)))
-    if distance + _TOLERANCE * outlines.radius(start) < _FAR_BETTER * order.distance:
+    if distance + _TOLERANCE * radius(start) < _FAR_BETTER * order.distance:
         return matched
     indices = order.indices(len(target))
     return by_index(target[indices], reversed=order.reverse, first_point=int(indices[0]) + 1)
@@ -79,7 +80,7 @@ def better_order(
 ) -> Order | None:
     """Another direction or starting point, if one fits clearly better."""
     given, (best, *_) = orders(onto, curve, closed, alignment)
-    size = outlines.radius(onto)
+    size = radius(onto)
     share = _BETTER if given - best.distance > _MUCH * size else _FAR_BETTER
     return best if best.distance + _ROUNDING * size < share * given else None
 
@@ -107,8 +108,8 @@ def _matched(
 def _refined(start: Curve, target: Curve, matching: Matching) -> tuple[np.ndarray, np.ndarray]:
     """Matched places: the start's points, and as many more as the target's detail needs."""
     corners = matching.backward(target.places)
-    size = outlines.radius(target.points)
-    places = _divided(start.places, start, start.sides / outlines.radius(start.points))
+    size = radius(target.points)
+    places = _divided(start.places, start, start.sides / radius(start.points))
     stretches = np.diff(matching.forward(np.append(places, 0) if start.closed else places)) % 1
     places = _divided(places, start, stretches * target.sides.sum() / size)
     while True:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from doobridge import arguments
 from doobridge.errors import InputError
+from doobridge.validation import arguments
 
 
 @dataclass(frozen=True, eq=False)

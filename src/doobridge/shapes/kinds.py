@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from doobridge import arguments
 from doobridge.errors import InputError
-from doobridge.outlines import radius
+from doobridge.numerics.geometry import radius
+from doobridge.validation import arguments
 
 # With fewer points than this, each is taken to have been placed on purpose.
 _LEAST_TRACED, _VOTERS = 12, 50

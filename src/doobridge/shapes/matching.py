@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from doobridge.outlines import radius
+from doobridge.numerics.geometry import radius
 from doobridge.shapes.curves import Curve
 
 _POINTS, _AVERAGED = 256, 8

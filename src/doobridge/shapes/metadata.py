@@ -3,10 +3,10 @@
 from collections import Counter
 
 from doobridge.errors import InputError
-from doobridge.files import AnyPath, read_bytes
 from doobridge.shapes.formats.cells import even_fit, split_cells
 from doobridge.shapes.formats.text import decode
 from doobridge.shapes.names import loosely
+from doobridge.storage.files import AnyPath, read_bytes
 
 
 def read_rows(path: AnyPath) -> tuple[list[str], list[list[str]]]:

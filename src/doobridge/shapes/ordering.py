@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from doobridge.outlines import radius, signed_area
+from doobridge.numerics.geometry import radius
 from doobridge.shapes.alignment import Alignment
+from doobridge.shapes.outlines import signed_area
 
 # An outline that encloses less than this, in squared radii, has no clear sense of rotation.
 _LEAST_AREA = 0.02

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from doobridge.outlines import radius
+from doobridge.numerics.geometry import radius
 from doobridge.shapes.alignment import Alignment, Similarity
 from doobridge.shapes.curves import Curve
 from doobridge.shapes.ordering import orders

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from doobridge import arguments, outlines
 from doobridge.errors import InputError
-from doobridge.shapes import cleaning
+from doobridge.numerics.geometry import radius
+from doobridge.shapes import cleaning, outlines
 from doobridge.shapes.alignment import Alignment, Similarity
 from doobridge.shapes.averaging import mean_of, superimposed
 from doobridge.shapes.correspondence import Match, correspond
@@ -17,6 +17,7 @@ from doobridge.shapes.kinds import Kind, common_kind
 from doobridge.shapes.names import listed
 from doobridge.shapes.ordering import orders
 from doobridge.shapes.warping import thin_plate
+from doobridge.validation import arguments
 
 if TYPE_CHECKING:
     from doobridge.domains import Domain
@@ -231,7 +232,7 @@ def _is_mirrored(start: np.ndarray, target: np.ndarray, kind: Kind) -> bool:
             orders(even[0], even[1], closed, Alignment(reflect=reflect))[1][0].distance
             for reflect in (False, True)
         )
-    return bool(2 * mirrored + 0.02 * outlines.radius(start) < plain)
+    return bool(2 * mirrored + 0.02 * radius(start) < plain)
 
 
 def _repair(name: str, outline: np.ndarray, steps: list[Step]) -> np.ndarray:
@@ -240,7 +241,7 @@ def _repair(name: str, outline: np.ndarray, steps: list[Step]) -> np.ndarray:
     if (mended := cleaning.repaired(outline)) is None:
         _note(steps, "crosses", f"The {name} crosses itself too widely to repair", shape=name)
         return outline
-    moves = np.linalg.norm(mended - outline, axis=1) / outlines.radius(outline)
+    moves = np.linalg.norm(mended - outline, axis=1) / radius(outline)
     moved = int(np.sum(moves > 1e-6))
     text = f"Parted the {name} where it met itself: {moved} points moved by up to {moves.max():.1%}"
     facts = {"shape": name, "points_moved": moved, "largest_move": float(moves.max())}

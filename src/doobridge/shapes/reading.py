@@ -8,13 +8,13 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from doobridge import arguments, limits
 from doobridge.errors import InputError
-from doobridge.files import AnyPath, read_bytes
 from doobridge.shapes import formats
 from doobridge.shapes.collection import Shapes
 from doobridge.shapes.formats import arrays, meshes, tables, text
 from doobridge.shapes.formats.record import Record, TextFormat
+from doobridge.storage.files import AnyPath, read_bytes
+from doobridge.validation import arguments, limits
 
 _FORMATS: list[TextFormat] = [
     found

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from doobridge.outlines import radius
+from doobridge.numerics.geometry import radius
 
 
 def thin_plate(source: np.ndarray, image: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

@@ -8,11 +8,11 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from doobridge import arguments
 from doobridge.errors import InputError
-from doobridge.files import AnyPath, replacing
+from doobridge.results.moments import Sampled, moments
 from doobridge.shapes.formats import arrays, meshes, tables, tps
-from doobridge.summaries import Sampled, moments
+from doobridge.storage.files import AnyPath, replacing
+from doobridge.validation import arguments
 
 SUFFIXES = (".tps", ".csv", ".npz")
 PATH_SUFFIXES = (*SUFFIXES, ".pvd")
@@ -54,7 +54,7 @@ def write_blocks(path: AnyPath, blocks: Iterable[Sampled], n: int, faces: Any = 
             for block in blocks:
                 write(block)
         return
-    from doobridge.staging import Staging
+    from doobridge.storage.staging import Staging
 
     path, rest = Path(path), iter(blocks)
     first = next(rest)

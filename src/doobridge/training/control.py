@@ -18,12 +18,12 @@ import optax
 from jaxtyping import Array, Float
 
 from doobridge.bridge.checkpoint import Checkpoint
-from doobridge.devices import compiled, compiled_along_paths, workers
 from doobridge.guides.control import Control, Inputs, apply, correction
 from doobridge.guides.proposals import Proposals
 from doobridge.operator import Operator, Plan
 from doobridge.processes.splitting import Noises
-from doobridge.progress import track
+from doobridge.runtime.devices import compiled, compiled_along_paths, workers
+from doobridge.runtime.progress import track
 
 _BATCH, _ROUND = 512, 50
 _OPTIMISER = optax.chain(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 
 # Second differences below this share of the spread are float32's rounding.
 _SMOOTH = 1e-5

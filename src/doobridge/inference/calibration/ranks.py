@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from doobridge.numerics import ratio
+from doobridge.numerics.formulas import ratio
 
 # A value whose range is below this share of its component's largest only shows rounding.
 _STILL = 1e-4

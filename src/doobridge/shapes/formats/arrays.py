@@ -13,10 +13,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from doobridge import limits
 from doobridge.errors import InputError
-from doobridge.files import check_size, refusing
 from doobridge.shapes.formats.record import Record
+from doobridge.storage.files import check_size, refusing
+from doobridge.validation import limits
 
 _MAPPED_BYTES = 2**20
 _BROKEN_HEADER = ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from doobridge.errors import InputError
-from doobridge.files import Writers
-from doobridge.numerics import spaced
+from doobridge.numerics.formulas import spaced
+from doobridge.results.moments import Moments
 from doobridge.shapes.formats.record import Record
-from doobridge.summaries import Moments
+from doobridge.storage.files import Writers
 
 SUFFIXES = (".obj", ".off", ".ply", ".stl", ".vtk", ".vtu")
 _VTK_POLYGON, _FRAMES, _MOST_ENDS = 7, 26, 100

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from doobridge import limits
 from doobridge.errors import InputError
+from doobridge.validation import limits
 
 
 def finite(name: str, value: Any) -> float:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from doobridge import limits
 from doobridge.errors import InputError
+from doobridge.validation import limits
 
 AnyPath = str | os.PathLike[str]
 # File names, and what writes each to the path that it is given.

@@ -1,4 +1,4 @@
-"""The geometry of outlines and sets of points, in NumPy and Shapely."""
+"""Closed outlines: their orientation, where they cross themselves, and mending that."""
 
 from typing import Any
 
@@ -8,24 +8,6 @@ from doobridge.errors import InputError
 
 # The first width of the smoothing that undoes a crossing, in points, and its growth in each round.
 _NARROWEST, _WIDENING = 0.9, 1.3
-
-
-def radius(shape: np.ndarray) -> float:
-    """The root mean square distance of `(points, d)` from their centroid."""
-    return float(np.sqrt(shape.var(axis=0).sum()))
-
-
-def farthest_first(points: np.ndarray, count: int) -> np.ndarray:
-    """That many indices, each of the point farthest from those before."""
-    centred = points - points.mean(axis=0)
-    standard = centred / (radius(points) or 1)
-    order, gaps = [], np.linalg.norm(standard, axis=1) + 1e9
-    axes = standard.T.copy()  # several times faster than rows of two or three
-    for _ in range(count):
-        order.append(int(gaps.argmax()))
-        np.minimum(gaps, np.sqrt(sum((x - x[order[-1]]) ** 2 for x in axes)), out=gaps)
-        gaps[order[-1]] = -1
-    return np.array(order)
 
 
 def signed_area(outline: np.ndarray) -> float:

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Self
 import filelock
 
 from doobridge.errors import InputError
-from doobridge.files import Writers, flush, make_folder, refusing
+from doobridge.storage.files import Writers, flush, make_folder, refusing
 
 _SUFFIX = ".doobridge"
 

@@ -9,7 +9,7 @@ import safetensors
 import safetensors.numpy
 
 from doobridge.errors import InputError
-from doobridge.files import AnyPath, read_bytes, replacing
+from doobridge.storage.files import AnyPath, read_bytes, replacing
 
 Arrays = dict[str, np.ndarray]
 

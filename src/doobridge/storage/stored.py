@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-from doobridge import container
 from doobridge.errors import DoobridgeError, InputError
-from doobridge.files import AnyPath
+from doobridge.storage import container
+from doobridge.storage.files import AnyPath
 
 FORMAT_VERSION = 4
 

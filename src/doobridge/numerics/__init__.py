@@ -1,0 +1,1 @@
+"""Small formulas that several layers share."""

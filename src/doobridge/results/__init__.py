@@ -1,0 +1,1 @@
+"""What every result has: its evidence, and its moments."""

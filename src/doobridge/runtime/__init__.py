@@ -1,0 +1,1 @@
+"""Where compiled code runs, and how long work shows its progress."""

@@ -1,0 +1,1 @@
+"""Whole files, the model file and its migrations. Nothing here needs JAX."""
