@@ -2,8 +2,14 @@
 
 import difflib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+
+
+def composed(name: str) -> str:
+    """In Unicode's NFC, the one form in which names are kept: macOS writes é as two characters."""
+    return unicodedata.normalize("NFC", name)
 
 
 def unique_names(choices: Sequence[Sequence[str]]) -> list[str]:
@@ -31,7 +37,7 @@ def unique_names(choices: Sequence[Sequence[str]]) -> list[str]:
 
 def loosely(name: str) -> str:
     """Without what people leave out or vary: case, an image's suffix, and the kind of space."""
-    bare = re.sub(r"(\.(jpe?g|png|tiff?|bmp|gif))+$", "", name.strip().casefold())
+    bare = re.sub(r"(\.(jpe?g|png|tiff?|bmp|gif))+$", "", composed(name.strip().casefold()))
     return re.sub(r"[\s_]+", " ", bare)
 
 

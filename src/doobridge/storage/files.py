@@ -13,6 +13,8 @@ from doobridge.validation import limits
 AnyPath = str | os.PathLike[str]
 # File names, and what writes each to the path that it is given.
 Writers = dict[str, Callable[[Path], object]]
+# Latin-1 fits any bytes, so that names in another code page at least stay apart.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
 @contextmanager
@@ -32,6 +34,18 @@ def read_bytes(path: AnyPath) -> bytes:
         content = stream.read(size or limits.FILE_BYTES + 1)
     check_size(len(content), path)
     return content
+
+
+def decode(content: bytes) -> str:
+    """The text in UTF-8, in UTF-16 or UTF-32 with a byte-order mark, or in a Windows code page."""
+    from charset_normalizer import from_bytes
+
+    # With no sample to score, the first encoding that fits wins. The scores are made for prose,
+    # and reject a short table with a few symbols.
+    found = from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    return str(found.best())
 
 
 def check_size(size: int, what: object) -> None:

@@ -1,6 +1,5 @@
 """Lines and numbers, as people and their programs spell them."""
 
-import json
 import math
 import re
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from doobridge.errors import InputError
+from doobridge.storage import files
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)*\.?|([.,]\d+)+)(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
@@ -17,7 +17,7 @@ _MISSING = {"", "na", "nan", "-nan", "n/a", "#n/a", "?"}
 
 def decode(content: bytes) -> list[str]:
     """The lines of a text file."""
-    text = content.decode(json.detect_encoding(content), errors="replace")
+    text = files.decode(content)
     if "\0" in text:
         raise InputError("not a text file, nor a format that doobridge reads")
     for old, new in (("\r\n", "\n"), ("\r", "\n"), ("−", "-"), ("\xa0", " "), ("\x1a", "")):
