@@ -1,0 +1,7 @@
+"""Phylogenies: reading them, finding their nodes, and matching names to them. No JAX."""
+
+from doobridge.trees.matching import Matching
+from doobridge.trees.reading import parse_tree, read_tree
+from doobridge.trees.tree import Tree
+
+__all__ = ["Matching", "Tree", "parse_tree", "read_tree"]
