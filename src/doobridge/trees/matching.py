@@ -51,7 +51,7 @@ class Index:
         """Up to three names that may have been meant."""
         typed = spelling(name)
         within = [own for own in self.loose if f" {own} " in f" {typed} "]
-        close = dict.fromkeys(within + difflib.get_close_matches(typed, self.loose))
+        close = dict.fromkeys(difflib.get_close_matches(typed, self.loose) + within)
         return [self.names[node] for own in close for node in self.loose[own]][:3]
 
     def doubt(self, name: str) -> str:

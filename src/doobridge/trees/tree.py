@@ -154,12 +154,13 @@ class Tree:
             closed = node
             while closed >= 0 and self.ends[closed] == node + 1:
                 length = f":{float(self.lengths[closed])!r}" if closed else ""
-                parts.append(("" if closed == node else ")") + _quoted(self.names[closed]) + length)
+                parts.append(("" if closed == node else ")") + quote(self.names[closed]) + length)
                 closed = self.parents[closed]
         return "".join(parts) + ";\n"
 
 
-def _quoted(name: str) -> str:
+def quote(name: str) -> str:
+    """A name as Newick spells it."""
     return name if re.fullmatch(r"[\w.|/+-]+", name) else "'" + name.replace("'", "''") + "'"
 
 
