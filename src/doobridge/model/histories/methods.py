@@ -1,0 +1,130 @@
+"""The one place where a method is chosen for a process and its observations."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from doobridge.domains import Circle, Torus
+from doobridge.errors import InputError
+from doobridge.inference.histories import gaussian
+from doobridge.inference.histories.chains import Run
+from doobridge.inference.histories.kalman import Kalman, affine_parts
+from doobridge.inference.histories.modal import Modal
+from doobridge.inference.histories.observations import Observations
+from doobridge.inference.histories.parameters import Parameters
+from doobridge.inference.histories.posterior import Posterior
+from doobridge.processes.base import Process
+from doobridge.processes.flows.base import Flow
+from doobridge.processes.heat import StochasticHeat
+from doobridge.processes.probe import check_process
+from doobridge.processes.structure import structured
+from doobridge.storage import container
+from doobridge.validation import arguments, limits
+
+
+def checked(process: Any, noise: Any) -> float:
+    """The noise, once it and the process are known to be such."""
+    if not isinstance(process, Process):
+        raise InputError(f"process must be one such as db.Brownian(0.1), not {process!r}")
+    if (noise := arguments.finite("noise", noise)) < 0:
+        raise InputError(f"noise must be at least 0, not {noise:g}")
+    return noise
+
+
+def run_of(
+    seen: Observations, parameters: Parameters, linearised: bool, n: int, seed: int, progress: bool, checkpoint: Any
+) -> Run:
+    n, seed = arguments.paths(n), arguments.whole("seed", seed, least=0)
+    if checkpoint is None:
+        return Run(n, seed, progress)
+    process, state = parameters.process, seen.centre.reshape(seen.shape)
+    parts = [seen.parents, seen.lengths, seen.times, seen.classes, seen.hosts, seen.specimens, seen.root]
+    parts += [prior.table for prior in parameters.priors.values()] + jax.tree.leaves(process)
+    if not isinstance(structured(process), Flow) and not structured(process).is_linear:
+        parts += affine_parts(process, seen.times.mean(), state, seen.grid, True)
+    about = type(process).__name__, seen.domain, seen.reference is None, parameters.given
+    arrays = {str(k): np.asarray(part) for k, part in enumerate(parts) if part is not None}
+    identity = container.digest(repr((about, list(parameters.priors), linearised, n, seed)), arrays)
+    return Run(n, seed, progress, Path(checkpoint), identity)
+
+
+def solve(seen: Observations, parameters: Parameters, run: Run, linearised: bool) -> Posterior:
+    process, has_trend = structured(parameters.process), "trend" in parameters.given
+    is_flow = isinstance(process, Flow)
+    if is_flow or process.is_linear:
+        process.dw_shape(seen.grid, seen.d)  # a process refuses here a domain that it has no law on
+        if seen.root is None and not isinstance(process, StochasticHeat):
+            _require_every_value(seen)
+        solver = _closed_form(seen, parameters)
+        return gaussian.posterior(solver, run, "Gaussian approximation of the flow" if is_flow else "closed form")
+    if has_trend or linearised:
+        raise InputError(
+            f"{'trend' if has_trend else 'linearised'}=True is for Brownian, OrnsteinUhlenbeck and "
+            f"flows, not for {type(parameters.process).__name__}"
+        )
+    state = (seen.centre if seen.root is None else seen.root).reshape(seen.shape)
+    check_process(process, state, seen.grid, seen.duration)
+    if _is_linear(process, seen):
+        return gaussian.posterior(_kalman(seen, parameters), run, "closed form")
+    raise InputError("only linear processes and flows can be smoothed so far")
+
+
+def _closed_form(seen: Observations, parameters: Parameters) -> Modal | Kalman:
+    """In the noise's modes, unless there are none, or gaps make whole matrices cheaper."""
+    has_trend = "trend" in parameters.given
+    if isinstance(parameters.process, StochasticHeat):
+        if has_trend:
+            raise InputError("trend=True is for Brownian, OrnsteinUhlenbeck and flows, not for heat")
+        is_unseen = seen.root is None and not seen.pooled.counts.any(axis=0).all()
+        if not isinstance(seen.domain, Circle | Torus) or seen.reference is not None or is_unseen:
+            return _kalman(seen, parameters)
+    modal = Modal(seen, parameters)
+    nodes, gaps, marks = len(seen.parents), len(rows := modal.rows.gaps[0]), len(set(rows))
+    # Floating-point operations, roughly; those of the pruning are far slower than a matrix product.
+    regression = 10 * nodes * marks**2 * seen.size + 2 * gaps**2 * seen.size + gaps**3 / 3
+    if not has_trend and regression > nodes * (30 * seen.size**3 + 1e6):
+        return _kalman(seen, parameters)
+    need = 32 * (gaps**2 + gaps * seen.size + nodes * marks * seen.size)
+    limits.fit_in_memory(need, f"{gaps} values that were not seen", "use fewer points")
+    return modal
+
+
+def _kalman(seen: Observations, parameters: Parameters) -> Kalman:
+    what = f"the filter of {len(seen.parents)} states of {seen.size} values"
+    limits.fit_in_memory(24 * (len(seen.parents) + 8) * seen.size**2, what, "use fewer points")
+    return Kalman(seen, parameters)
+
+
+def _require_every_value(seen: Observations) -> None:
+    if not (is_seen := seen.pooled.counts.any(axis=0)).all():
+        index = tuple(map(int, np.unravel_index(is_seen.argmin(), seen.shape)))
+        raise InputError(
+            f"the value at index {index} is never seen, so a flat prior leaves it unbounded: give "
+            "`root` or `start`, or leave that point out"
+        )
+
+
+def _is_linear(process: Process, seen: Observations) -> bool:
+    """Whether the drift's Jacobian and the noise are the same at all times, near and far."""
+    if process.state_space() is not None:
+        return False
+    random, centre = np.random.default_rng(0), seen.centre.reshape(seen.shape)
+    size = max(seen.spread, np.abs(centre).max()) or 1.0
+
+    def parts(t: float, x: np.ndarray) -> list[np.ndarray]:
+        return [np.asarray(part, float) for part in affine_parts(process, t, x, seen.grid, True)]
+
+    first = slope, shift, factor = parts(seen.times[0], centre)
+    for t in np.append(seen.times[0] + seen.duration * random.random(15), seen.times.max()):
+        if not all(map(np.array_equal, parts(t, centre), first)):
+            return False
+    for leap in size * np.geomspace(0.1, 1e3, 16):
+        move = leap * random.normal(size=centre.shape)
+        there = parts(seen.times[0], centre + move)
+        rounding = 1e-5 * (np.abs(shift) + np.abs(slope) @ (size + np.abs(move.reshape(-1, 1))))
+        is_affine = np.all(np.abs(there[1] - shift - slope @ move.reshape(-1, 1)) <= rounding)
+        if not (is_affine and np.array_equal(there[0], slope) and np.array_equal(there[2], factor)):
+            return False
+    return True
