@@ -1,11 +1,13 @@
 """Procrustes alignment."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from doobridge.errors import InputError
+from doobridge.numerics.geometry import radius
 from doobridge.shapes.curves import Curve
 from doobridge.shapes.kinds import Kind
 from doobridge.validation import arguments
@@ -16,11 +18,15 @@ class Similarity:
     """The map `points -> scale * points @ rotation + shift`."""
 
     rotation: np.ndarray
-    scale: float
+    scale: Any
     shift: np.ndarray
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return self.scale * points @ self.rotation + self.shift
+
+    def inverse(self) -> "Similarity":
+        back = self.rotation.mT
+        return Similarity(back, 1 / self.scale, -self.shift @ back / self.scale)
 
     @property
     def reflects(self) -> bool:
@@ -95,3 +101,54 @@ def procrustes(
     if shape.ndim != 2 or shape.shape != onto.shape:
         raise InputError(f"both shapes must be (points, d), not {shape.shape} and {onto.shape}")
     return Alignment(True, keep_size, reflect).fit(shape, onto)
+
+
+def onto_each(
+    shapes: np.ndarray, onto: np.ndarray, used: np.ndarray | None = None, mirrors: bool = False
+) -> Similarity:
+    """Procrustes alignment of a stack `(..., points, d)`, as one map that acts on such a stack.
+
+    Only the points in the mask `used` count, and of those the ones that are not missing. With
+    `mirrors`, a shape is reflected if that leaves under half the distance, as for a left wing among
+    right ones; a flat or symmetric shape, which fits about as well either way, is not.
+    """
+    known = np.isfinite(shapes + onto).all(axis=-1) & (True if used is None else used)
+    weights = (known / known.sum(axis=-1, keepdims=True))[..., None]
+    ends = [np.where(known[..., None], x, 0) for x in (shapes, onto)]
+    middle, centre = (np.sum(weights * x, axis=-2, keepdims=True) for x in ends)
+    own, other = np.sqrt(weights) * (ends[0] - middle), np.sqrt(weights) * (ends[1] - centre)
+    size, wanted = (np.linalg.norm(x, axis=(-2, -1), keepdims=True) for x in (own, other))
+    products = own.mT @ other / (size * wanted)
+    rotation = Alignment().rotations(products)
+    if mirrors:
+        free = Alignment(reflect=True).rotations(products)
+        plain, mirrored = (
+            np.sqrt(np.maximum(2 - 2 * np.sum(x * products, axis=(-2, -1), keepdims=True), 0))
+            for x in (rotation, free)
+        )
+        rotation = np.where(fits_far_better(mirrored, plain), free, rotation)
+    return Similarity(rotation, wanted / size, centre - wanted / size * middle @ rotation)
+
+
+def fits_far_better(mirrored: Any, plain: Any) -> Any:
+    """Of two distances in radii. The margin keeps digitising noise from deciding."""
+    return 2 * mirrored + 0.02 < plain
+
+
+def pose_directions(shape: np.ndarray, size: bool = True, at: np.ndarray | None = None) -> Any:
+    """The moves of `(points, d)` that only shift, turn or resize it: `(moves, points, d)`.
+
+    They are orthonormal. With `at`, they are the same fields of space at those points.
+    """
+    d, centre = shape.shape[1], shape.mean(axis=0)
+    turns = [np.outer(a, b) - np.outer(b, a) for a, b in itertools.combinations(np.eye(d), 2)]
+
+    def fields(points: np.ndarray) -> np.ndarray:
+        standard = (points - centre) / (radius(shape) or 1)
+        shifts = [np.broadcast_to(axis, points.shape) for axis in np.eye(d)]
+        return np.array([*shifts, *(standard @ turn for turn in turns + [np.eye(d)] * size)])
+
+    axes, spread, _ = np.linalg.svd(fields(shape).reshape(-1, shape.size), full_matrices=False)
+    # Points on a line in space have no turn about that line.
+    kept = spread > 1e-9 * spread[0]
+    return np.tensordot((axes[:, kept] / spread[kept]).T, fields(shape if at is None else at), 1)

@@ -9,7 +9,7 @@ import numpy as np
 from doobridge.errors import InputError
 from doobridge.numerics.geometry import radius
 from doobridge.shapes import cleaning, outlines
-from doobridge.shapes.alignment import Alignment, Similarity
+from doobridge.shapes.alignment import Alignment, Similarity, fits_far_better
 from doobridge.shapes.averaging import mean_of, superimposed
 from doobridge.shapes.correspondence import Match, correspond
 from doobridge.shapes.curves import Curve, filled
@@ -232,7 +232,7 @@ def _is_mirrored(start: np.ndarray, target: np.ndarray, kind: Kind) -> bool:
             orders(even[0], even[1], closed, Alignment(reflect=reflect))[1][0].distance
             for reflect in (False, True)
         )
-    return bool(2 * mirrored + 0.02 * radius(start) < plain)
+    return bool(fits_far_better(mirrored / radius(start), plain / radius(start)))
 
 
 def _repair(name: str, outline: np.ndarray, steps: list[Step]) -> np.ndarray:
