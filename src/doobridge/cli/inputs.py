@@ -38,11 +38,14 @@ class Choice:
         """The specimen itself, or the group's Procrustes mean."""
         if len(self.members) == 1:
             return self.members[self.first]
+        if how.get("match") != "index":
+            self.members.require_correspondence()
         return procrustes_mean(self.members, **how)
 
     def resampled_like(self, other: "Choice") -> "Choice":
+        """With its labelled landmarks in the order of the other's, and its curves as long."""
         template = other.file[other.first], other.file.parts[other.first]
-        file = self.file.resampled_like(*template)
+        file = self.file.in_order_of(other.file, other.first).resampled_like(*template)
         return replace(self, members=file.subset(self.members), file=file)
 
     def summary(self) -> dict[str, Any]:
@@ -56,11 +59,15 @@ class Choice:
 
 
 def open_file(
-    path: Path, planar: bool, metadata: Path | None = None, part: str | None = None
+    path: Path,
+    planar: bool,
+    metadata: Path | None = None,
+    part: str | None = None,
+    layout: str | None = None,
 ) -> Shapes:
     """`planar` is for a domain whose grid has two axes."""
-    shapes = read_fields(path) if planar else read_shapes(path)
-    shapes = shapes if metadata is None else shapes.with_metadata(metadata)
+    shapes = read_fields(path) if planar else read_shapes(path, metadata, layout)
+    shapes = shapes.with_metadata(metadata) if planar and metadata is not None else shapes
     return shapes if part is None else shapes.part(part)
 
 

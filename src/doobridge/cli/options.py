@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from doobridge.shapes import Kind
 from doobridge.shapes.correspondence import Match
+from doobridge.shapes.formats import layouts
 from doobridge.validation import limits
 
 
@@ -52,6 +53,14 @@ FromName = Annotated[str | None, Option("--from", help="The start: a specimen or
 ToName = Annotated[str | None, Option("--to", help="The target: a specimen or a group.")]
 Metadata = Annotated[Path | None, Option(help="A table of the specimens' groups, such as species.")]
 Part = Annotated[str | None, Option(help="Use only this part of each specimen, as 'curve 2'.")]
+Layout = Annotated[
+    layouts.Layout | None,
+    Option(
+        case_sensitive=False,
+        metavar="NAME",
+        help="Settles a table that reads in several ways, as rows-2d; the refusal lists them.",
+    ),
+]
 Members = Annotated[bool, Option("--members", help="Draw from the groups, not their means.")]
 
 ShapeKind = Annotated[

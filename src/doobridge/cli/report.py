@@ -16,15 +16,16 @@ from doobridge.storage.stored import Stored
 def info(
     path: Annotated[Path, Argument(help="A file or folder of shapes, or a model.")],
     metadata: options.Metadata = None,
+    layout: options.Layout = None,
 ) -> None:
     # A model starts with the eight-byte length of a JSON header.
-    is_model = not path.is_dir() and read_bytes(path)[5:9] == b"\0\0\0{"
+    is_model = path.is_file() and read_bytes(path)[5:9] == b"\0\0\0{"
     if is_model or path.suffix.lower() == ".bridge":
         stored = Stored.read(path)
         with stored.trusted():
             lines = _model(stored.description, stored.arrays)
     else:
-        lines = _shapes(read_shapes(path, metadata))
+        lines = _shapes(read_shapes(path, metadata, layout))
     print(*map(printable, lines), sep="\n")
 
 

@@ -1,5 +1,6 @@
 """What a command sets up for its whole process. The library leaves these things to its caller."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -18,16 +19,34 @@ def keep_compiled_code() -> None:
     """Turn on JAX's persistent cache, unless the user's own variables say otherwise."""
     from platformdirs import user_cache_dir
 
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("doobridge", False))
+    own = user_cache_dir("doobridge", False)
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", own)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
+    # Another folder may hold other programs' code, which is not ours to evict.
+    if os.path.realpath(folder) == os.path.realpath(own):
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
+    if os.environ.get("JAX_COMPILATION_CACHE_MAX_SIZE", "-1") != "-1":
+        _stamp(folder)
     # JAX then compiles as if there were no cache, which is no news to the user.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def _stamp(folder: str) -> None:
+    """Give each entry a time of last use. A program with no size limit leaves none, and one such
+    entry stops JAX from adding any under a limit."""
+    with contextlib.suppress(OSError):
+        names = set(os.listdir(folder))
+        for name in names:
+            stamp = name.removesuffix("-cache") + "-atime"
+            if name.endswith("-cache") and stamp not in names:
+                open(os.path.join(folder, stamp), "ab").close()
 
 
 def join_hosts() -> None:
     import jax
 
+    # That service would take SIGTERM, by which SLURM stops a job, and only note that it came.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize()
     except ValueError as error:

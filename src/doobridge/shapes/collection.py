@@ -1,22 +1,28 @@
 """The specimens of a file."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from doobridge.errors import InputError
-from doobridge.shapes import metadata
+from doobridge.shapes import metadata, point_names
 from doobridge.shapes.curves import Curve
 from doobridge.shapes.formats.record import Record
 from doobridge.shapes.formats.text import is_missing, is_number
 from doobridge.shapes.kinds import Kind, kind_with_parts
-from doobridge.shapes.names import listed, loosely, suggestion, unique_names
+from doobridge.shapes.names import composed, listed, loosely, suggestion, unique_names
 from doobridge.storage.files import AnyPath
+
+UNORDERED = (
+    "an STL file has no order of vertices, so they correspond to no other mesh's. Register the "
+    "meshes to one template, and save them as .ply"
+)
 
 
 class UnknownNameError(InputError, KeyError):
@@ -46,6 +52,7 @@ class Shapes(dict[str, np.ndarray]):
     def of(cls, records: Sequence[Record], source: str, format: str) -> Self:
         for record in records:
             record.points[~np.isfinite(record.points).all(axis=-1)] = np.nan
+        records = [replace(own, names=tuple(map(composed, own.names))) for own in records]
         names = unique_names([record.names for record in records])
         return cls(dict(zip(names, records, strict=True)), source, format)
 
@@ -129,14 +136,43 @@ class Shapes(dict[str, np.ndarray]):
             for own, rows in parts.items():
                 if loosely(own).replace(" ", "") == loosely(part).replace(" ", ""):
                     points = self[name][rows]
-                    whole = {re.sub(r"\d+", "1", own): slice(0, len(points))}
-                    records[name] = replace(self._record(name), points=points, parts=whole)
+                    whole = {re.sub(r" .*", " 1", own): slice(0, len(points))}
+                    named = self._record(name).point_names * (own == "landmarks")
+                    records[name] = replace(
+                        self._record(name), points=points, parts=whole, point_names=named
+                    )
         if not records:
             known = Counter(own for parts in self.parts.values() for own in parts)
             raise InputError(
                 f"{self.source} has no part {part!r}; it has {listed(list(known)) or 'none'}"
             )
         return self._with(records)
+
+    def in_order_of(self, other: "Shapes", name: str) -> Self:
+        """With labelled landmarks in the order of the specimen `name` of another file."""
+        try:
+            records = point_names.in_order_of(other._record(name), list(map(self._record, self)))
+        except InputError as error:
+            raise InputError(f"{self.source} and {other.source}: {error}") from None
+        return self._with(dict(zip(self, records, strict=True)))
+
+    def require_correspondence(self, *others: "Shapes") -> None:
+        """Refuse meshes, among these and the `others`, whose vertices do not correspond."""
+        meshes = [
+            (f"{file.source} ({name})" if len(file) > 1 else file.source, file._record(name))
+            for file in (self, *others)
+            for name, faces in file.faces.items()
+            if faces is not None
+        ]
+        for (one, first), (other, second) in itertools.pairwise(meshes):
+            is_same = np.array_equal(first.points, second.points)
+            if not (is_same or (first.is_ordered and second.is_ordered)):
+                raise InputError(f"{other if first.is_ordered else one}: {UNORDERED}")
+            if not _same_faces(first.faces, second.faces):
+                raise InputError(
+                    f"the vertices of {one} and {other} do not correspond, as their faces differ. "
+                    "Register one mesh to the other first; if they do correspond, use --match index"
+                )
 
     def resampled_like(self, points: np.ndarray, parts: dict[str, slice]) -> Self:
         """Where a specimen has these parts, with each curve on as many points as it has there."""
@@ -153,8 +189,8 @@ class Shapes(dict[str, np.ndarray]):
         return self._with(records)
 
     def with_metadata(self, path: AnyPath) -> Self:
-        """With the columns of a table as labels. Its rows are matched by name, or else in order."""
-        labels, how = metadata.join(path, self._aliases())
+        """With a table's columns as labels. Rows are matched by name or label, or else in order."""
+        labels, how = metadata.join(path, self._aliases(), self.labels)
         joined = self._with(
             {
                 name: replace(self._record(name), labels=self.labels[name] | labels.get(name, {}))
@@ -195,6 +231,13 @@ class Shapes(dict[str, np.ndarray]):
         shapes = type(self)(records, self.source, self.format)
         shapes.metadata, shapes.metadata_file = self.metadata, self.metadata_file
         return shapes
+
+
+def _same_faces(one: Any, other: Any) -> bool:
+    if np.array_equal(one, other):
+        return True
+    one, other = (np.unique(np.sort(faces, axis=1), axis=0) for faces in (one, other))
+    return np.array_equal(one, other)
 
 
 def _like(piece: np.ndarray, template: np.ndarray, part: str) -> np.ndarray:

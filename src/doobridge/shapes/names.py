@@ -6,6 +6,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+# Of the images and the shape files after which specimens are named.
+FILE_SUFFIX = re.compile(
+    r"(\.(jpe?g|png|tiff?|bmp|gif|ply|obj|stl|vtk|fcsv|mrk|json|pts|pp|tps|txt|csv)){1,3}$", re.I
+)
+
 
 def composed(name: str) -> str:
     """In Unicode's NFC, the one form in which names are kept: macOS writes é as two characters."""
@@ -36,8 +41,8 @@ def unique_names(choices: Sequence[Sequence[str]]) -> list[str]:
 
 
 def loosely(name: str) -> str:
-    """Without what people leave out or vary: case, an image's suffix, and the kind of space."""
-    bare = re.sub(r"(\.(jpe?g|png|tiff?|bmp|gif))+$", "", composed(name.strip().casefold()))
+    """Without what people leave out or vary: case, a file's suffix, and the kind of space."""
+    bare = FILE_SUFFIX.sub("", composed(name.strip().casefold()))
     return re.sub(r"[\s_]+", " ", bare)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from doobridge.errors import InputError
 from doobridge.results.moments import Sampled, moments
 from doobridge.shapes.formats import arrays, meshes, tables, tps
+from doobridge.shapes.names import composed
 from doobridge.storage.files import AnyPath, replacing
 from doobridge.validation import arguments
 
@@ -28,10 +29,11 @@ def write_shapes(
     In a `.csv`, each shape's `labels` become columns; by default, those that it was read with.
     """
     suffix = checked_suffix(path)
-    named = {" ".join(str(name).split()): _checked(name, shapes[name]) for name in shapes}
+    named = {_one_line(name): _checked(name, shapes[name]) for name in shapes}
     if not named or "" in named or len(named) < len(shapes):
         raise InputError("give one or more shapes, each with a name of its own")
     labels = getattr(shapes, "labels", {}) if labels is None else labels
+    labels = {_one_line(name): own for name, own in labels.items()}
     with replacing(path) as draft:
         if suffix == ".npz":
             arrays.write_npz(named, draft)
@@ -105,6 +107,10 @@ def checked_suffix(path: AnyPath, suffixes: tuple[str, ...] = SUFFIXES) -> str:
     if (suffix := Path(path).suffix.lower()) not in suffixes:
         raise InputError(f"cannot write {path}: its suffix must be one of {', '.join(suffixes)}")
     return suffix
+
+
+def _one_line(name: Any) -> str:
+    return composed(" ".join(str(name).splitlines()).strip())
 
 
 def _checked(name: str, shape: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from doobridge.errors import InputError
@@ -14,6 +15,7 @@ ITERATIONS = 10_000_000
 FILE_BYTES = 500_000_000
 # Squares of anything between these sizes, and of its rounding error, stay within float32.
 SMALLEST, LARGEST = 1e-15, 1e15
+_ROOT = Path("/")
 
 
 def memory() -> float:
@@ -24,10 +26,30 @@ def memory() -> float:
 
     caps = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     caps.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-    container = Path("/sys/fs/cgroup/memory.max")
-    if os.access(container, os.R_OK) and (text := container.read_text().strip()).isdigit():
-        caps.append(int(text))
-    return min(cap for cap in caps if cap > 0)
+    return min(cap for cap in (*caps, *_group_limits(_ROOT)) if cap > 0)
+
+
+def _group_limits(root: Path) -> Iterator[int]:
+    """Those of the process's control group and of all above it, in cgroup v2 and v1.
+
+    SLURM limits the job, and runs its tasks in groups below. A container sees its own at the top.
+    """
+    for line in ["0::/", *_read(root / "proc/self/cgroup").splitlines()]:
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            top = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                if (text := _read(top / folder / name).strip()).isdigit():
+                    yield int(text)
+
+
+def _read(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
 
 
 def fit_in_memory(size: float, what: str, advice: str) -> None:

@@ -8,12 +8,15 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from doobridge.errors import InputError
+from doobridge.shapes.formats import layouts
+from doobridge.shapes.formats.layouts import Layout
 from doobridge.shapes.formats.record import Record
 from doobridge.storage.files import check_size, refusing
 from doobridge.validation import limits
@@ -22,12 +25,12 @@ _MAPPED_BYTES = 2**20
 _BROKEN_HEADER = ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError
 
 
-def read_npy(content: bytes, planar: bool) -> list[Record]:
+def read_npy(content: bytes, planar: bool, layout: str | None = None) -> list[Record]:
     """`(points,)` is one function, `(points, d)` one shape and `(shapes, points, d)` several."""
-    return _records(_array(io.BytesIO(content)), "", planar)
+    return _records(_array(io.BytesIO(content)), "", planar, layout)
 
 
-def read_npz(content: bytes, planar: bool) -> list[Record]:
+def read_npz(content: bytes, planar: bool, layout: str | None = None) -> list[Record]:
     """Each array is a shape or a stack of them, which a list of text beside it may name."""
     arrays = arrays_in(content)
     lists = {key: array.tolist() for key, array in arrays.items() if array.ndim == 1}
@@ -37,7 +40,7 @@ def read_npz(content: bytes, planar: bool) -> list[Record]:
     records = []
     for key, array in numeric.items():
         if array.ndim >= max(least, 1):
-            found = _records(array, key, planar)
+            found = _records(array, key, planar, layout)
             fitting = {name: values for name, values in lists.items() if len(values) == len(found)}
             for index, record in enumerate(found):
                 labels = {name: values[index] for name, values in fitting.items()}
@@ -78,7 +81,7 @@ def _archive(stream: IO[bytes]) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(stream) as archive:
             if not all(name.endswith(".npy") for name in archive.namelist()):
-                raise InputError("not NumPy's .npz; if it is a workbook, save the sheet as .csv")
+                raise InputError("this is a zip archive, and not NumPy's .npz: unpack it")
             yield archive
     except InputError:
         raise
@@ -114,7 +117,7 @@ def _array(stream: IO[bytes]) -> np.ndarray:
         raise InputError(f"not a whole .npy file of numbers ({error})") from None
 
 
-def _records(array: np.ndarray, name: str, planar: bool) -> list[Record]:
+def _records(array: np.ndarray, name: str, planar: bool, layout: str | None) -> list[Record]:
     if array.dtype.kind not in "biuf":
         raise InputError(f"the array holds {array.dtype}, not real numbers")
     axes, grid = (2, "rows, columns") if planar else (1, "points")
@@ -124,6 +127,37 @@ def _records(array: np.ndarray, name: str, planar: bool) -> list[Record]:
             f"{array.shape}. Check the domain"
         )
     array = array.astype(np.float64)
-    if array.ndim < axes + 2:
-        return [Record(array.reshape(*array.shape[:axes], -1), (name,))]
-    return [Record(shape, (name and f"{name}_{k}",)) for k, shape in enumerate(array, 1)]
+
+    def as_shapes(stack: np.ndarray) -> list[Record]:
+        if stack.ndim < axes + 2:
+            return [Record(stack.reshape(*stack.shape[:axes], -1), (name,))]
+        return [Record(shape, (name and f"{name}_{k}",)) for k, shape in enumerate(stack, 1)]
+
+    if planar or array.ndim == 1:
+        return as_shapes(array)
+    views: dict[str, np.ndarray] = {Layout.POINTS: array}
+    if array.ndim == 3 and array.shape[1] in (2, 3):
+        views[Layout.SIDE_BY_SIDE] = array.transpose(2, 0, 1)  # as R keeps them
+    if array.shape[-2] in (2, 3):
+        views[Layout.AXES] = array.swapaxes(-1, -2)
+    # In doubt if it is no set of shapes as it stands, but is one with its axes exchanged.
+    is_doubtful = (
+        not _is_shape(array)
+        and any(map(_is_shape, views.values()))
+        and array.shape[-1] > 1
+        and not (name and array.ndim == 2)
+    )
+    for word, flat in (("rows", array), ("columns", array.T)) if array.ndim == 2 else ():
+        for d in (*layouts.dimensions(flat.shape[1]), 1):
+            if layout == f"{word}-{d}d":
+                views[layout] = flat.reshape(len(flat), -1, d)
+    readings: layouts.Readings = {
+        key: (layouts.described(*(1, *view.shape)[-3:]), partial(as_shapes, view))
+        for key, view in views.items()
+    }
+    doubt = f"the axes of an array of shape {array.shape} may be in several orders"
+    return layouts.settle(readings, layout, doubt, None if is_doubtful else Layout.POINTS)
+
+
+def _is_shape(array: np.ndarray) -> bool:
+    return array.shape[-2] >= 3 >= array.shape[-1]

@@ -11,6 +11,7 @@ import numpy as np
 from doobridge.errors import InputError
 from doobridge.shapes.formats import headings, text
 from doobridge.shapes.formats.cells import Row
+from doobridge.shapes.formats.layouts import NoCoordinatesError
 from doobridge.shapes.formats.text import is_missing, is_number, looks_numeric
 
 _SUMMARY = re.compile(r"(grand )?(total|sum|mean|average)s?:?", re.IGNORECASE)
@@ -104,7 +105,7 @@ def unnamed(rows: list[Row]) -> Body:
     sample = rows[:: -(len(rows) // _SAMPLE + 1)]
     numeric = [row for row in sample if any(map(is_number, row.cells))]
     if not numeric:
-        raise InputError("found no rows of numbers")
+        raise NoCoordinatesError("found no rows of numbers")
     width = Counter(row.width for row in numeric).most_common(1)[0][0]
     places = Counter(
         tuple(k for k, cell in enumerate(row.cells[:_SAMPLE]) if is_number(cell)) for row in numeric
@@ -127,23 +128,32 @@ def unnamed(rows: list[Row]) -> Body:
     while body and is_text(body[-1]) and not is_number(body[-1].cells[0]):
         body.pop()
     if not body:
-        raise InputError("found no rows of numbers")
+        raise NoCoordinatesError("found no rows of numbers")
     if len(body) > 1 and _numbers_columns(body[0], body[1]):
         above, body = body[:1], body[1:]
+    elif above and any(cell.endswith(":") or is_number(cell) for cell in above[-1].cells[:2]):
+        above = [Row(0, [])]  # such as "Scale: 0.5" or "Wing 12"
+    if len(body) > 2 and _is_summary(body[-1], body[-2]):
+        body.pop()
     counting = not above and width > 1 and body[0].cells == [str(k) for k in range(width)]
     if counting and any(looks_numeric(cell) for row in body for cell in row.cells):
         raise InputError(
             f"line {body[0].line} may be a point or column numbers. {headings.ADD_HEADER}"
         )
-    header = above[-1].cells if above and above[-1].width >= width else []
-    return Body(header, body)
+    header = with_row_names(above[-1], body) if above and width > 3 else (above or [Row(0, [])])[-1]
+    return Body(header.cells if header.width >= width else [], body)
 
 
 def _numbers_columns(row: Row, below: Row) -> bool:
     """As `,0,1` does over numbered rows, or `station,1,2,3,...` over functions."""
+    if headings.is_specimen(row.cells[0]) and not headings.is_specimen(below.cells[0]):
+        return True
     steps = [float(cell) for cell in row.cells if cell.isascii() and cell.isdigit()]
     is_long = len(steps) >= max(MANY, row.width - 3) and not is_number(row.cells[0])
-    return (row.cells[0] == "" != below.cells[0] or is_long) and len(set(np.diff(steps))) == 1
+    is_corner = row.cells[0] == "" != below.cells[0]
+    return (is_corner and row.width > MANY) or (
+        (is_corner or is_long) and len(set(np.diff(steps))) == 1
+    )
 
 
 def _is_summary(row: Row, above: Row) -> bool:

@@ -8,15 +8,17 @@ from dataclasses import dataclass
 
 from doobridge.errors import InputError
 from doobridge.shapes.formats.text import is_number
+from doobridge.validation import limits
 
 # Not a spreadsheet's error, such as #N/A or #DIV/0!, and not a heading `#` over row numbers.
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?]|[,;\t]|\S*\d[,;\t])")
 # Several numbers in one cell suggest a wrong cut, as in `1|5 2|5`.
 _SEVERAL = re.compile(r"[-+.,]*\d[-+.,;|e\d\s]*", re.IGNORECASE)
-_ONE_CELL = re.compile(r'"[^"]*[\s;,][^"]*"')
+_ONE_CELL = re.compile(r'"[^"\s;,]*[\s;,][^"]*"')
+_QUOTED = re.compile(r'"[^"]*"')
 # On a tie the first wins, so `1,5;2,5` has decimal commas and `1,5` is two numbers.
 _SEPARATORS = "\t;|, "
-_SAMPLE_LINES, _SAMPLE_LENGTH, _LINES_IN_CELL = 100, 600, 8
+_SAMPLE_LINES, _SAMPLE_LENGTH = 100, 600
 
 
 @dataclass(slots=True)
@@ -47,12 +49,27 @@ def split_cells(lines: list[str], fit: Callable[[list[list[str]]], int] = numeri
     """The rows that hold something, by the separator that fits a sample of them best."""
     lines = [_unwrapped(line) if '"' in line or "#" in line else line for line in lines]
     filled = [line for line in lines if line]
-    sample = [line[:_SAMPLE_LENGTH] for line in filled[:: len(filled) // _SAMPLE_LINES + 1]]
+    if any(line.count('"') % 2 for line in filled):  # a cell of several lines
+        filled = _QUOTED.sub(lambda cell: cell[0].replace("\n", " "), "\n".join(filled)).split("\n")
+    sample = [_shortened(line) for line in filled[:: len(filled) // _SAMPLE_LINES + 1]]
 
     def score(separator: str) -> int:
         return fit([row.cells for line in sample for row in _rows([line], separator)])
 
-    return list(_rows(lines, max(_SEPARATORS, key=score)))
+    # The limit on a cell's length is the whole program's, so it is put back.
+    limit = csv.field_size_limit(limits.FILE_BYTES)
+    try:
+        return list(_rows(lines, max(_SEPARATORS, key=score)))
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _shortened(line: str) -> str:
+    """Its two ends, without the long notes that would hide its numbers or mimic them."""
+    if len(line) > _SAMPLE_LENGTH:
+        line = _QUOTED.sub(lambda match: match[0] if len(match[0]) < 80 else "note", line)
+    half = _SAMPLE_LENGTH // 2
+    return line[:half] + line[half:][-half:]
 
 
 def _unwrapped(line: str) -> str:
@@ -75,7 +92,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     try:
         for cells in reader:
             line, last = last + 1, reader.line_num
-            if last - line > _LINES_IN_CELL or (last > line and _is_open(lines[line - 1 : last])):
+            if last > line and _is_open(lines[line - 1 : last], separator):
                 raise InputError(f"line {line}: a quotation mark is never closed")
             cells = [cell.strip() for cell in (cells[:-1] if separator == " " else cells)]
             if any(cells) and cells != ["#"]:
@@ -84,5 +101,8 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
         raise InputError(f"line {last + 1}: not a table ({error})") from None
 
 
-def _is_open(lines: list[str]) -> bool:
-    return "".join(lines).count('"') % 2 == 1
+def _is_open(lines: list[str], separator: str) -> bool:
+    """Whether a row of several lines has a quotation that does not end with its cell."""
+    mark = re.escape(separator)
+    quotations = re.finditer(rf'"(?:[^"]++|"")*+("\s*(?:{mark}|$))?', " ".join(lines))
+    return not all(found[1] for found in quotations)

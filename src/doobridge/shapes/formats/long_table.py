@@ -1,14 +1,18 @@
 """Tables with one point a row: which rows make up each specimen, and in what order."""
 
+import itertools
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from doobridge.errors import InputError
 from doobridge.shapes.formats import headings
 from doobridge.shapes.formats.body import Body
+from doobridge.shapes.formats.cells import Row
 from doobridge.shapes.formats.record import Record
+from doobridge.shapes.formats.text import is_number
 from doobridge.shapes.formats.wide_table import records
 
 _Labels = dict[int, tuple[str, ...]]
@@ -17,6 +21,9 @@ _LEAST_POINTS = 3
 
 def read(body: Body, columns: list[int], points: np.ndarray) -> list[Record]:
     labels = body.labels(columns)
+    for k, cells in labels.items() if len(columns) == 1 else ():
+        if {"x", "y"} <= {cell.lower() for cell in set(cells)} <= {"x", "y", "z"}:
+            return _read_by_axis(body, [k, *columns], points[:, 0], labels)
     counter = _point_column(body, labels)
     index: Sequence[str] = () if counter is None else labels.pop(counter)
     parts = [labels.pop(k) for k in list(labels) if headings.is_part(body.heading(k))]
@@ -32,7 +39,7 @@ def read(body: Body, columns: list[int], points: np.ndarray) -> list[Record]:
             f"line {body.lines[lone[0]]} would be a specimen of one point: check its labels"
         )
     shapes = [points[rows] for rows in groups]
-    if index and headings.is_point(body.heading(counter or 0)):
+    if is_sorted := index and headings.is_point(body.heading(counter or 0)):
         is_landmark = headings.word(body.heading(counter or 0)).startswith("l")
         shapes = _in_order(shapes, [[index[row] for row in rows] for rows in groups], is_landmark)
     values = {
@@ -43,7 +50,69 @@ def read(body: Body, columns: list[int], points: np.ndarray) -> list[Record]:
         for k, sets in values.items()
         if max(map(len, sets)) == 1
     }
-    return records(body, constant, shapes)
+    found = records(body, constant, shapes)
+    # Any column of words that tells a specimen's points apart names them.
+    naming = [
+        cells
+        for k, cells in labels.items()
+        if k not in constant
+        and all(cells)
+        and (not is_number(cells[0]) or headings.word(body.heading(k)) == "label")
+    ]
+    if not is_sorted and naming:
+        names = [tuple(naming[0][row] for row in rows) for rows in groups]
+    elif is_sorted and len(found) == 1 and not index[0].isdigit() and len(index) == len(shapes[0]):
+        names = [tuple(index)]
+    else:
+        return found
+    return [replace(own, point_names=called) for own, called in zip(found, names, strict=True)]
+
+
+def read_own(body: Body, columns: list[int]) -> list[Record]:
+    """A table as doobridge writes it, whatever its labels are called. Nothing if it is not one."""
+    labels = body.labels([columns[0] - 1, *columns])
+    ids, counts = labels.get(0, ("",)), body.columns[columns[0] - 1]
+    starts = [row for row, name in enumerate(ids) if not row or name != ids[row - 1]]
+    runs = list(itertools.pairwise([*starts, len(counts)]))
+    numbers = tuple(map(str, range(1, max(end - start for start, end in runs) + 1)))
+    if (
+        not all(ids)
+        or len(set(ids)) < len(runs)
+        or not all(
+            counts[start:end] == numbers[: end - start]
+            and all(len(set(cells[start:end])) == 1 for cells in labels.values())
+            for start, end in runs
+        )
+    ):
+        return []
+    body.refuse_short_rows(columns)
+    shapes = np.split(body.numbers(columns), starts[1:])
+    firsts = {k: tuple(cells[row] for row in starts) for k, cells in labels.items()}
+    return [
+        replace(own, names=(ids[row], *(name for name in own.names if name != ids[row])))
+        for own, row in zip(records(body, firsts, shapes), starts, strict=True)
+    ]
+
+
+def _read_by_axis(
+    body: Body, columns: list[int], values: np.ndarray, labels: _Labels
+) -> list[Record]:
+    """A row for each coordinate, with its axis in the first of `columns`."""
+    axes = [cell.lower() for cell in labels.pop(columns[0])]
+    # A column that differs in every row counts them.
+    keys = [cells for cells in labels.values() if len(set(cells)) < len(cells)]
+    order = sorted(set(axes))
+    rows: dict[tuple[str, ...], list[int]] = {}
+    for row, key in enumerate(zip(*keys, strict=True)):
+        rows.setdefault(key, []).append(row)
+    for own in rows.values() or [[0]]:
+        own.sort(key=axes.__getitem__)
+        if [axes[row] for row in own] != order:
+            raise InputError(
+                f"line {body.lines[own[0]]}: a point needs one row for each of {', '.join(order)}"
+            )
+    firsts = [Row(k + 1, body.rows[own[0]].cells) for k, own in enumerate(rows.values())]
+    return read(Body(body.header, firsts), columns, values[list(rows.values())])
 
 
 def _point_column(body: Body, labels: _Labels) -> int | None:

@@ -1,10 +1,7 @@
-"""Surface meshes, through meshio."""
+"""Surface meshes: from any format's polygons to triangles, and series for ParaView."""
 
 import html
-import io
 import re
-import struct
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,67 +11,47 @@ import numpy as np
 from doobridge.errors import InputError
 from doobridge.numerics.formulas import spaced
 from doobridge.results.moments import Moments
+from doobridge.shapes.formats import obj, off, ply, stl, vtk
 from doobridge.shapes.formats.record import Record
+from doobridge.shapes.formats.slicer import TO_LPS
 from doobridge.storage.files import Writers
 
-SUFFIXES = (".obj", ".off", ".ply", ".stl", ".vtk", ".vtu")
-_VTK_POLYGON, _FRAMES, _MOST_ENDS = 7, 26, 100
+# meshio refuses most meshes with colours or textures, and trimesh reorders their vertices.
+_READERS = {
+    ".obj": obj.read,
+    ".off": off.read,
+    ".ply": ply.read,
+    ".stl": stl.read,
+    ".vtk": vtk.read_legacy,
+    ".vtu": vtk.read_xml,
+}
+SUFFIXES = tuple(_READERS)
+_FRAMES, _HEADER_BYTES = 26, 2048
 
 
-class _Ending(io.FileIO):
-    """meshio would wait for ever for the rest of a header that is cut short."""
-
-    ends = 0
-
-    def readinto(self, buffer: Any) -> int:
-        count = super().readinto(buffer) or 0
-        self.ends += not count
-        if self.ends > _MOST_ENDS:
-            raise EOFError("it ends too soon")
-        return count
-
-
-def read(path: Path, content: bytes) -> list[Record]:
-    """The vertices, and the faces cut into triangles."""
-    import meshio
-
-    name = path.suffix.lower()[1:]
-    with tempfile.TemporaryDirectory() as scratch, io.BufferedReader(_Ending(path)) as stream:
-        source: Any = (
-            stream if name == "ply" else io.TextIOWrapper(stream) if name == "off" else path
-        )
-        if name == "vtk" and re.search(rb"DATASET\s+POLYDATA", content[:1024]):
-            source = Path(scratch, "mesh.vtk")
-            source.write_bytes(_as_unstructured(content))
-        # Not `meshio.read`, which exits the program. Its readers raise whatever comes first.
-        try:
-            mesh = getattr(meshio, name).read(source)
-            points = np.array(mesh.points, float)
-            polygons = [b for b in mesh.cells if b.type in ("triangle", "quad", "polygon")]
-            blocks = [np.asarray(block.data, int) for block in polygons]
-        except Exception as error:
-            raise InputError(f"not a whole mesh ({type(error).__name__}: {error})") from None
-    stated = re.findall(rb"element (?:vertex|face) (\d+)", content[:4096]) if name == "ply" else []
-    if sum(map(int, stated)) > len(points) + sum(len(block.data) for block in mesh.cells):
-        raise InputError("not a whole mesh: it has fewer vertices or faces than its header says")
-    fans = [block[:, [0, k, k + 1]] for block in blocks for k in range(1, block.shape[1] - 1)]
-    faces = np.concatenate(fans) if fans else None
-    if points.ndim != 2 or (faces is not None and np.any((faces < 0) | (faces >= len(points)))):
-        raise InputError("not a whole mesh: it has no vertices, or a face has one that is absent")
-    return [Record(points, parts={"vertices": slice(0, len(points))}, faces=faces)]
+def read(suffix: str, content: bytes) -> list[Record]:
+    """The vertices in the file's order, and the faces cut into triangles."""
+    try:
+        points, sizes, corners = _READERS[suffix](content)
+        if not len(points) or np.any((corners < 0) | (corners >= len(points))):
+            raise InputError("it has no vertices, or a face has one that is absent")
+    except InputError as error:
+        raise InputError(f"not a whole mesh: {error}") from None
+    # 3D Slicer notes its coordinate system in each format's comment.
+    if re.search(rb"\bSPACE=RAS", content[:_HEADER_BYTES]):
+        points = points * TO_LPS["RAS"]
+    parts, faces = {"vertices": slice(0, len(points))}, _fans(sizes, corners)
+    return [Record(points, parts=parts, faces=faces, is_ordered=suffix != ".stl")]
 
 
-def _as_unstructured(content: bytes) -> bytes:
-    """meshio has no reader for legacy POLYDATA, which differs from a grid in its keywords alone."""
-    content = re.split(rb"\n(?:POINT|CELL)_DATA\s", content)[0]
-    polygons = re.search(rb"POLYGONS\s+(\d{1,8})", content)
-    if not polygons or re.search(rb"\n(VERTICES|LINES|TRIANGLE_STRIPS)\s+\d", content):
-        raise InputError("only POLYDATA that is made of POLYGONS can be read: save it as .ply")
-    count = int(polygons[1]) - (b"\nOFFSETS" in content)
-    is_binary = re.search(rb"\nBINARY\s", content[:1024])
-    types = struct.pack(">i", _VTK_POLYGON) if is_binary else b"%d\n" % _VTK_POLYGON
-    content = content.replace(b"POLYDATA", b"UNSTRUCTURED_GRID").replace(b"POLYGONS", b"CELLS")
-    return content + b"\nCELL_TYPES %d\n" % count + types * count + b"\n"
+def _fans(sizes: np.ndarray, corners: np.ndarray) -> np.ndarray | None:
+    """`(triangles, 3)`, from the first corner of each polygon to each of its far sides."""
+    counts = np.maximum(sizes - 2, 0)
+    if not counts.any():
+        return None
+    firsts = np.repeat(np.cumsum(sizes) - sizes, counts)
+    steps = np.arange(len(firsts)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return corners[np.column_stack([firsts, firsts + steps + 1, firsts + steps + 2])]
 
 
 def grid_faces(rows: int, columns: int, wraps: bool = True) -> np.ndarray:

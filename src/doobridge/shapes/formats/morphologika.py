@@ -9,6 +9,7 @@ from doobridge.shapes.formats import text
 from doobridge.shapes.formats.record import Record, TextFormat
 
 _MARKER = 9999
+_WORDS = "names", "labelvalues", "groups"
 
 _Sections = dict[str, list[tuple[int, str]]]
 
@@ -21,11 +22,13 @@ def recognises(head: str) -> bool:
 def read(lines: list[str]) -> list[Record]:
     sections: _Sections = {}
     rows: list[tuple[int, str]] = []
+    section = ""
     for number, line in enumerate(map(str.strip, lines), 1):
         if match := re.fullmatch(r"\[(\w+)\]\s*(.*)", line):
-            rows = sections.setdefault(match[1].lower(), [])
+            rows = sections.setdefault(section := match[1].lower(), [])
             line = match[2]
-        if line and line[0] not in "'\"#":
+        # A name or a label may start with #, as catalogue numbers do.
+        if line and line[0] not in ("'\"" if section in _WORDS else "'\"#"):
             rows.append((number, line))
     for name in ("individuals", "landmarks", "dimensions", "rawpoints"):
         if not sections.get(name):
@@ -47,6 +50,8 @@ def read(lines: list[str]) -> list[Record]:
 
 def _counted(sections: _Sections, name: str, count: int) -> list[tuple[int, str]]:
     rows = sections.get(name, [])
+    if len(rows) > count:
+        rows = [row for row in rows if not row[1].startswith("#")]
     if rows and len(rows) != count:
         raise InputError(f"line {rows[0][0]}: [{name}] needs {count} lines, but has {len(rows)}")
     return rows

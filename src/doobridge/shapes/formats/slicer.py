@@ -1,6 +1,5 @@
-"""3D Slicer's markups, `.fcsv` and `.mrk.json`. Points come back in LPS."""
+"""3D Slicer's markups, as `.fcsv`, `.mrk.json` or a table. Points come in LPS and in mm."""
 
-import csv
 import json
 import re
 from typing import Any
@@ -8,13 +7,19 @@ from typing import Any
 import numpy as np
 
 from doobridge.errors import InputError
-from doobridge.shapes.formats import text
+from doobridge.shapes.formats import headings, text
+from doobridge.shapes.formats.body import Body
+from doobridge.shapes.formats.cells import Row, split_cells
 from doobridge.shapes.formats.record import Record, TextFormat
 
 TO_LPS = {"LPS": [1, 1, 1], "1": [1, 1, 1], "RAS": [-1, -1, 1], "0": [-1, -1, 1]}
 _COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 # Slicer 5 adds a column beyond those in the header: 2 for a point that has been placed.
 _STATUS, _NOT_PLACED = 14, ("0", "1", "3")
+_LABEL = 11
+_IN_A_MILLIMETRE = {"nm": 1e6, "um": 1e3, "µm": 1e3, "mm": 1, "cm": 0.1, "m": 1e-3}
+# The points of these are a tool's handles. They are read only where a file has nothing else.
+_TOOLS = ("Line", "Angle", "Plane", "ROI")
 _PARTS = {"Curve": "curve 1", "ClosedCurve": "outline 1"}
 
 
@@ -23,29 +28,50 @@ def recognises_fcsv(head: str) -> bool:
 
 
 def read_fcsv(lines: list[str]) -> list[Record]:
-    numbered = [(k, line) for k, line in enumerate(map(str.strip, lines), 1) if line.strip(", ")]
     settings = {
-        match[1].lower(): (number, match[2].strip('", '))
-        for number, line in numbered
-        if (match := re.fullmatch(r'"?#\s*(\w+)\s*=(.*)', line))
+        match[1].lower(): (number, match[2].strip('",; \t'))
+        for number, line in enumerate(lines, 1)
+        if (match := re.fullmatch(r'\s*"?#\s*(\w+)\s*=(.*)', line))
     }
     line, columns = settings.get("columns", (1, _COLUMNS))
-    headings = [heading.strip().lower() for heading in columns.split(",")]
-    if not {"x", "y", "z"} <= set(headings):
+    names = [name.strip('" ').lower() for name in re.split("[,;\t]", columns)]
+    if not {"x", "y", "z"} <= set(names):
         raise InputError(f"line {line}: the columns must include x, y and z")
-    places, points = [headings.index(axis) for axis in "xyz"], []
-    for line, row in numbered:
-        if not row.lstrip('"').startswith("#"):
-            cells = [cell.strip() for cell in next(csv.reader([row[: csv.field_size_limit()]]))]
-            if len(cells) <= max(places):
-                raise InputError(f"line {line} has too few values: {len(cells)}")
-            point = [text.number(cells[k], line) for k in places]
-            is_placed = len(cells) != _STATUS + 2 or cells[_STATUS] not in _NOT_PLACED
-            points.append(point if is_placed else [np.nan] * 3)
+    rows: list[Row] = []
+    for row in split_cells(["" if re.match(r'\s*"?#', line) else line for line in lines]):
+        # A label or node from a Windows file keeps its carriage return, which breaks the row.
+        if rows and not row.cells[0] and len(row.cells) <= _LABEL < len(rows[-1].cells):
+            rows[-1].cells += row.cells[1:]
+        else:
+            rows.append(row)
+    if not rows:
+        return []
+    body, places = Body(names, rows), [names.index(axis) for axis in "xyz"]
+    body.refuse_short_rows(places)
+    points = np.column_stack([text.numbers(body.columns[k], body.lines) for k in places])
+    if len(body.columns) > _STATUS:
+        points[np.isin(body.columns[_STATUS], _NOT_PLACED)] = np.nan
     # Files from before Slicer had this line are in RAS.
     line, system = settings.get("coordinatesystem", (1, "RAS"))
-    shape = np.reshape(points, (-1, 3)) * _signs(system, f"line {line}")
-    return [Record(shape)] if points else []
+    labels = body.columns[names.index("label")] if "label" in names else ()
+    return [Record(points * _signs(system, f"line {line}"), point_names=labels)]
+
+
+def table_columns(header: list[str]) -> list[int]:
+    """A table of control points names the anatomical directions."""
+    words = list(map(headings.word, header))
+    system = next((letters for letters in ("lps", "ras") if set(letters) <= set(words)), "")
+    return [words.index(letter) for letter in system]
+
+
+def table_points(body: Body, columns: list[int]) -> np.ndarray:
+    body.refuse_short_rows(columns)
+    words = list(map(headings.word, body.header))
+    points = body.numbers(columns) * TO_LPS["".join(words[k] for k in columns).upper()]
+    if "defined" in words:
+        flags = [cell.lower() for cell in body.columns[words.index("defined")]]
+        points[np.isin(flags, ("0", "0.0", "false"))] = np.nan
+    return points
 
 
 def recognises_json(head: str) -> bool:
@@ -55,7 +81,9 @@ def recognises_json(head: str) -> bool:
 def read_json(lines: list[str]) -> list[Record]:
     try:
         markups = json.loads("\n".join(lines))["markups"]
-        return [_markup(markup, f"markup {k}") for k, markup in enumerate(markups, 1)]
+        filled = [(k, own) for k, own in enumerate(markups, 1) if own.get("controlPoints")]
+        shapes = [(k, own) for k, own in filled if own.get("type") not in _TOOLS] or filled
+        return [_markup(markup, f"markup {k}") for k, markup in shapes]
     except json.JSONDecodeError as error:
         raise InputError(f"line {error.lineno}: not valid JSON ({error.msg})") from None
     except InputError:
@@ -74,8 +102,20 @@ def _markup(markup: dict[str, Any], where: str) -> Record:
                 raise InputError(f"{where}, point {index + 1}: a position is three numbers")
             points[index] = position
     points *= _signs(markup.get("coordinateSystem", "LPS"), where)
-    parts = {_PARTS.get(markup.get("type", ""), "landmarks"): slice(0, len(points))}
-    return Record(points, (str(markup.get("name") or ""),), parts=parts)
+    # Units are a UCUM code, alone or first in a DICOM triple.
+    units = markup.get("coordinateUnits") or "mm"
+    if (code := units if isinstance(units, str) else units[0]) not in _IN_A_MILLIMETRE:
+        raise InputError(
+            f"{where}: the units must be one of {', '.join(_IN_A_MILLIMETRE)}, not {code!r}"
+        )
+    part = _PARTS.get(markup.get("type", ""), "landmarks")
+    labels = [str(control.get("label") or "") for control in controls]
+    return Record(
+        points / _IN_A_MILLIMETRE[code],
+        (str(markup.get("name") or ""),),
+        parts={part: slice(0, len(points))},
+        point_names=tuple(labels) if part == "landmarks" else (),
+    )
 
 
 def _signs(system: str, where: str) -> list[int]:

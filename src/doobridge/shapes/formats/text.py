@@ -7,22 +7,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from doobridge.errors import InputError
+from doobridge.shapes.names import composed
 from doobridge.storage import files
 
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)*\.?|([.,]\d+)+)(e[+-]?\d+)?", re.IGNORECASE)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+_NUMBER = re.compile(r"[+−-]?(\d+([.,]\d+)*\.?|([.,]\d+)+)(e[+−-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[+−-]?[1-9]\d{0,2}(,\d{3})+")
 _PLAIN = re.compile(r"[0-9eE+.-]*")
 _MISSING = {"", "na", "nan", "-nan", "n/a", "#n/a", "?"}
+# What people and their programs put in every coordinate of a missing point.
+_MARKERS = 9999, -9999, -999
 
 
 def decode(content: bytes) -> list[str]:
     """The lines of a text file."""
-    text = files.decode(content)
+    text = composed(files.decode(content))
     if "\0" in text:
-        raise InputError("not a text file, nor a format that doobridge reads")
-    for old, new in (("\r\n", "\n"), ("\r", "\n"), ("−", "-"), ("\xa0", " "), ("\x1a", "")):
-        text = text.replace(old, new)
-    return text.split("\n")
+        raise InputError(
+            "not a text file, as it has NUL characters, nor a format that doobridge reads"
+        )
+    # Ctrl-Z ends the files of DOS programs.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\x1a", "").split("\n")
 
 
 def is_number(cell: str) -> bool:
@@ -31,7 +35,7 @@ def is_number(cell: str) -> bool:
 
 def looks_numeric(cell: str) -> bool:
     """Whether a cell starts like a decimal number, whatever follows."""
-    return re.match(r"[+-]?\d*[.,]\d", cell) is not None
+    return re.match(r"[+−-]?\d*[.,]\d", cell) is not None
 
 
 def is_missing(cell: str) -> bool:
@@ -50,7 +54,7 @@ def number(cell: str, line: int) -> float:
         return math.nan
     if not is_number(cell) or cell.count(",") + cell.count(".") > 1:
         raise InputError(f"line {line}: {cell[:40]!r} is not a number")
-    if math.isinf(value := float(cell.replace(",", "."))):
+    if math.isinf(value := float(cell.replace(",", ".").replace("−", "-"))):
         raise InputError(f"line {line}: {cell[:40]!r} is too large a number")
     return value
 
@@ -64,6 +68,22 @@ def numbers(cells: Sequence[str], lines: Sequence[int] | np.ndarray) -> np.ndarr
         except ValueError:
             pass  # the slow way finds the cell
     return np.array([number(cell, line) for cell, line in zip(cells, lines, strict=True)], float)
+
+
+def whole_numbers(cells: Sequence[str], what: str) -> np.ndarray:
+    try:
+        return np.array(cells, np.int64)
+    except (ValueError, OverflowError):
+        raise InputError(f"{what} must be whole numbers, within its count of vertices") from None
+
+
+def without_markers(points: np.ndarray) -> np.ndarray:
+    """`(..., d)` points, with NaN for such as (9999, 9999) unless the others reach that far."""
+    for marker in _MARKERS if points.shape[-1] > 1 else ():
+        is_marker = (points == marker).all(axis=-1)
+        if is_marker.any() and not (points[~is_marker] / marker > 0.9).all(axis=-1).any():
+            points[is_marker] = np.nan
+    return points
 
 
 def refuse_unclear_commas(cells: Sequence[str], lines: Sequence[int] | np.ndarray) -> None:

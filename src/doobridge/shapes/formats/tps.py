@@ -13,7 +13,9 @@ from doobridge.shapes.formats.record import Record, TextFormat
 
 _KEYWORD = re.compile(r"([A-Za-z]\w*)\s*=\s*(.*)")
 # With an exponent, as we and the programs that align data write it, -1 is a real coordinate.
-_MARKER = re.compile(r"(-1([.,]0*)?([\s,;]+|$)){2,3}")
+_MARKER = re.compile(r"([−-]1([.,]0*)?([\s,;]+|$)){2,3}")
+# No specimen is digitised on fewer pixels than this.
+_LEAST_IMAGE = 50
 
 
 @dataclass
@@ -76,11 +78,13 @@ def _blank_markers(shapes: list[np.ndarray], rows: list[list[tuple[int, str]]]) 
     others = np.concatenate([shape[(shape != -1).any(axis=1)].ravel() for shape in shapes])
     others = others[np.isfinite(others)]
     low, high = others.min(initial=0), others.max(initial=0)
-    for shape, own in zip(shapes, rows, strict=True):
+    # A few points off the image do not make its pixels aligned data.
+    is_image = high >= _LEAST_IMAGE and not np.any(others % 1)
+    is_around = low <= min(-0.7, -high / 4) and 4 * np.sum(others < 0) >= len(others)
+    for shape, own in zip(shapes, rows, strict=True) if is_image or not is_around else ():
         for index in np.flatnonzero((shape == -1).all(axis=1)):
             is_centred = np.abs(shape.mean(axis=0)).max() < 1e-3
-            is_out_of_place = low >= -0.05 * high or low > -0.7
-            if is_out_of_place and not is_centred and _MARKER.fullmatch(own[index][1]):
+            if not is_centred and _MARKER.fullmatch(own[index][1]):
                 shape[index] = np.nan
 
 

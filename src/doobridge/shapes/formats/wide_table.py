@@ -1,48 +1,141 @@
-"""Tables in which a row holds a whole specimen, or one axis of it."""
+"""Tables in which a row holds a whole specimen, one axis of it, or one point of every specimen."""
 
 import itertools
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from doobridge.errors import InputError
-from doobridge.shapes.formats import headings
+from doobridge.shapes.formats import headings, layouts, text
 from doobridge.shapes.formats.body import MANY, Body
+from doobridge.shapes.formats.headings import Point
+from doobridge.shapes.formats.layouts import Layout
 from doobridge.shapes.formats.record import Record
 from doobridge.shapes.formats.text import is_number
 
-# Numbered headings that say the row is a function of time or place.
-_ARGUMENTS = {"t", "s", "time", "day", "d", "week", "month", "year", "hour", "age", "value"}
+# Specimens of one study are within this Procrustes distance; unrelated points are near 1 apart.
+_ALIKE = 0.3
+_SAMPLE = 30
 
 
-def read_specimens(body: Body, points: list[list[int]]) -> list[Record]:
+def read_named(
+    body: Body, found: list[Point], line: int, layout: str | None, others: layouts.Readings
+) -> list[Record]:
+    """Under several pairs of x and y, which are a specimen's points, or else specimens."""
+    points = headings.coordinate_columns(found, body.header, line)
     columns = [k for point in points for k in point]
-    shapes = list(body.numbers(columns).reshape(len(body.rows), len(points), -1))
+    values = body.numbers(columns).reshape(len(body.rows), len(points), -1)
+    n, m, d = values.shape
+    by_x = {point.columns["x"]: point for point in found}
+    ordered = [by_x[point[0]] for point in points]
+    readings: layouts.Readings = others | {
+        f"rows-{d}d": (
+            layouts.described(n, m, d) + ", one in each row",
+            lambda: _read_specimens(body, points, values, [point.name for point in ordered]),
+        ),
+        Layout.SIDE_BY_SIDE: (
+            layouts.described(m, n, d) + ", with a point in each row",
+            lambda: _read_side_by_side(body, points, values),
+        ),
+    }
+    doubt = _doubt(body, ordered, values) or "x and y may be the only coordinates" * bool(others)
+    return layouts.settle(
+        readings, layout, f"line {line}: {doubt}", None if doubt else f"rows-{d}d"
+    )
+
+
+def _doubt(body: Body, found: list[Point], values: np.ndarray) -> str:
+    """Why the rows may not be specimens with these points, if anything says so."""
+    titles = [body.header[point.columns["x"]] for point in found]
+    if len(found) < 3 or len({point[:2] for point in found}) < len(found):
+        return f"several columns could be x, such as {titles[0]!r} and {titles[1]!r}"
+    numbered = [point for point in found if point.is_numbered]
+    if len({point.pattern for point in numbered}) == 1 and 3 <= len(numbered) < len(found):
+        odd = next(point for point in found if not point.is_numbered)
+        if 2 * len(numbered) > len(found):
+            return (
+                f"{body.header[odd.columns['x']]!r} may be a point like the numbered ones, or a "
+                "label. If it is a label, rename it"
+            )
+    if len(values) < 3 or any(map(headings.is_specimen, body.header)):
+        return ""
+    # R writes a (points, d, specimens) array under X.name, Y.name.
+    is_hinted = any(map(headings.is_landmark, body.header)) or all(
+        re.match(r"[xX]\.", title) for title in titles
+    )
+    by_rows, by_columns = _are_alike(values), _are_alike(values.swapaxes(0, 1))
+    if by_columns > by_rows or (is_hinted and by_columns == by_rows):
+        return f"{titles[0]!r} may belong to a point or to a specimen"
+    return ""
+
+
+def _are_alike(shapes: np.ndarray) -> bool:
+    """Whether most of `(shapes, points, d)` are close to the next in Procrustes distance."""
+    sample = shapes[:_SAMPLE, :: shapes.shape[1] // _SAMPLE + 1]
+    close = []
+    for pair in itertools.pairwise(sample):
+        both = np.array(pair)[:, np.isfinite(pair).all(axis=(0, 2))]
+        if both.shape[1] >= 3 and np.ptp(both, axis=1).any(axis=1).all():
+            both /= np.abs(both).max()
+            one, other = both - both.mean(axis=1, keepdims=True)
+            fit = np.linalg.norm(one.T @ other, "nuc") ** 2
+            close.append(fit > (1 - _ALIKE**2) * np.sum(one**2) * np.sum(other**2))
+    return 2 * sum(close) > len(close)
+
+
+def _read_specimens(
+    body: Body, points: list[list[int]], values: np.ndarray, names: list[str]
+) -> list[Record]:
+    columns = [k for point in points for k in point]
+    shapes = list(text.without_markers(values))
     # If most rows end early they are outlines of different lengths, and nothing is missing.
     ends = [
         next((m for m in range(len(points), 0, -1) if body.columns[points[m - 1][0]][row]), 0)
         for row in range(len(shapes))
     ]
     if np.mean(np.array(ends) < len(points)) >= 0.5 and len(points) - min(ends) > 2:
-        shapes = [shape[:end] for shape, end in zip(shapes, ends, strict=True)]
-    else:
-        body.refuse_short_rows(columns)
-    return records(body, body.labels(columns), shapes)
-
-
-def read_functions(body: Body, columns: list[int]) -> list[Record]:
-    """Rows of values under headings such as months. Without those, they may be coordinates."""
-    names = [body.heading(k) for k in columns]
-    stems = {re.sub(r"\d+", "", headings.word(name)) for name in names}
-    counts = names[:2] in (["0", "1"], ["1", "2"]) or stems != {""}
-    if not all(names) or (len(stems) == 1 and counts and not stems <= _ARGUMENTS):
-        raise InputError(
-            f"line {body.rows[0].line} has {len(columns)} numbers, which may be points in 2-D or "
-            "3-D, or a function. Name the columns x1, y1, x2, y2, ..., or t1, t2, ..."
+        return records(
+            body, body.labels(columns), [s[:end] for s, end in zip(shapes, ends, strict=True)]
         )
-    body.refuse_long_rows(len(body.header))
     body.refuse_short_rows(columns)
-    return records(body, body.labels(columns), list(body.numbers(columns)[..., None]))
+    named = tuple(names)
+    return [replace(own, point_names=named) for own in records(body, body.labels(columns), shapes)]
+
+
+def _read_side_by_side(body: Body, points: list[list[int]], values: np.ndarray) -> list[Record]:
+    shapes = text.without_markers(values.swapaxes(0, 1).copy())
+    ends = [
+        max((row + 1 for row, cell in enumerate(body.columns[point[0]]) if cell), default=0)
+        for point in points
+    ]
+    if 2 * ends.count(len(values)) > len(ends):
+        ends = [len(values)] * len(ends)  # landmarks, of which the last are missing
+    found = []
+    for shape, end, (x, y, *_) in zip(shapes, ends, points, strict=True):
+        one, other = body.header[x], body.header[y]
+        place = next(
+            k
+            for k, letters in enumerate(zip(one.lower(), other.lower(), strict=False))
+            if len(set(letters)) > 1
+        )
+        found.append(Record(shape[:end], ((one[:place] + one[place + 1 :]).strip(" ._-"),)))
+    return found
+
+
+def read_flat(body: Body, columns: list[int], d: int, skipped: Sequence[int] = ()) -> list[Record]:
+    """Each row is x1, y1, x2, ..., or for `d = 1` a function. `skipped` columns are no labels."""
+    body.refuse_short_rows(columns)
+    shapes = text.without_markers(body.numbers(columns).reshape(len(body.rows), -1, d))
+    return records(body, body.labels([*columns, *skipped]), list(shapes))
+
+
+def read_columns(body: Body, columns: list[int], order: list[list[int]]) -> list[Record]:
+    """Each column is a specimen, and `order` has the rows of each point."""
+    body.refuse_short_rows(columns)
+    shapes = text.without_markers(body.numbers(columns).T[:, order])
+    return [Record(shape, (body.heading(k),)) for k, shape in zip(columns, shapes, strict=True)]
 
 
 def axis_column(body: Body) -> int | None:
@@ -50,7 +143,8 @@ def axis_column(body: Body) -> int | None:
     if body.rows[0].width < 4:
         return None
     for k, cells in enumerate(body.columns[:MANY]):
-        if {"x", "y"} <= set(map(headings.axis, cells[:MANY])):
+        some = {cell.lower() for cell in cells[:MANY]}
+        if len(some) <= 3 and {"x", "y"} <= set(map(headings.axis, some)):
             return k
     return None
 

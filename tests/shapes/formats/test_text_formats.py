@@ -1,4 +1,5 @@
 import json
+import unicodedata
 
 import numpy as np
 import pytest
@@ -20,15 +21,6 @@ def rows(points, separator=" "):
 
 def flat(points, separator=" "):
     return separator.join(map(str, np.ravel(points)))
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="shapes.txt"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return db.read_shapes(tmp_path / name)
-
-    return read
 
 
 def assert_shapes(found, expected):
@@ -61,7 +53,9 @@ MORPHOLOGIKA = (
         '" a comment\n' + NTS.replace("0.5", ".5").replace(" 4.125", "\n4.125"),
         f"1 2B 6L 0\nx1 y1 x2 y2 x3 y3\na {flat(A)}\nb {flat(B)}\n",
         f"1 2E 6 1 -999 DIM=2\n{flat(A, ',')},a\n{flat(B, ',')},b\n",
+        NTS.replace(" DIM=2", " DIM=2 ' two wings").replace("600.0\n", '600.0 " the first\n'),
         MORPHOLOGIKA,
+        MORPHOLOGIKA.replace("[names]", "[names]\n# as in the catalogue"),
     ],
 )
 def test_a_format_reads_the_same_however_it_was_saved(read, content):
@@ -94,6 +88,11 @@ def test_no_specimen_is_dropped_for_its_name(read, endings, names):
         (f"LM=4\n-1.00000 -1.00000\n{rows(A)}SCALE=0.5\n", [NAN, NAN]),
         ("LM=4\n-1 -1\n-3 250\n800 20\n400 90\n", [NAN, NAN]),
         ("LM=4\n-1 -1\n-.1 .2\n.3 -.1\n-.2 -.1\n", [NAN, NAN]),
+        ("LM=4\n-1 -1\n-300 250\n800 -90\n400 90\n", [NAN, NAN]),
+        ("LM=5\n-1 -1\n-2.5 3.1\n8.2 2.4\n4.4 9.3\n6.1 1.7\n", [NAN, NAN]),
+        ("1 1 6 1 DIM=2 -99\n-99 -99 1 2 3 4", [NAN, NAN]),
+        ("1 1 6 2 9999 Dim=3\n9999 9999 9999 2 3 4", [NAN] * 3),
+        ("1 1 6 0 DIM=2\n-0.150-.25 1.0E-01-2.0E-01 3 4", [-0.15, -0.25]),
         (f"LM=4\nNA 3\n{rows(A)}", [NAN, NAN]),
         ("LM=4\n-1 -1\n1 -1\n1 1\n-1 1.5\nSCALE=2", [-2, -2]),
         ("LM=3\n-1 -1\n1 0\n0 1\n", [-1, -1]),
@@ -121,6 +120,20 @@ def test_slicer_points_come_back_in_lps(read, system, sign):
             [(f"F-{k}", *p, 1) for k, p in enumerate(stored)], ","
         )
         assert_shapes(read(table), {"1": A3})
+
+
+def test_names_may_start_with_a_hash_or_hold_an_apostrophe(read):
+    assert list(read(MORPHOLOGIKA.replace("\na\nb\n", "\n#4\n#b\n"))) == ["#4", "#b"]
+    assert list(read(NTS.replace("a b", "O'Hara 3-4"))) == ["O'Hara", "3-4"]
+    assert list(read(f"1 3L 2 0 DIM=2\nskull\n{rows(A)}")) == ["skull"]
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_nts_without_a_dimension_is_settled_by_centring_or_by_the_layout(read, d):
+    shape = np.random.default_rng(d).normal(size=(12 // d, d))
+    centred = np.round(shape - shape.mean(axis=0), 4)
+    assert_shapes(read(f"1 1 12 0\n{flat(centred)}", "a.nts"), {"1": centred})
+    assert_shapes(read(f"1 1 12 0\n{flat(shape)}", "a.nts", layout=f"rows-{d}d"), {"1": shape})
 
 
 def test_a_folder_has_a_specimen_in_each_file(read, tmp_path):
@@ -170,13 +183,19 @@ def test_an_error_gives_the_file_the_line_and_the_cause(read, name, content, mes
 
 
 NAMES = st.text(st.characters(exclude_categories=["C", "Z"]) | st.just(" "), min_size=1)
-NAMES |= st.sampled_from(["=1+1", "'@a", "-3", "007", "NA", "#1", "a,b", '"', "LM=2", "Total", "x"])
+NAMES |= st.sampled_from(
+    ["=1+1", "'@a", "-3", "007", "NA", "#1", "a,b", '"', "LM=2", "Total", "x", "a  b", "a−b"]
+)
 
 
 @st.composite
 def samples(draw):
     names = draw(
-        st.sets(NAMES.map(lambda name: " ".join(name.split()) or "a"), min_size=1, max_size=4)
+        st.sets(
+            NAMES.map(lambda name: unicodedata.normalize("NFC", name.strip()) or "a"),
+            min_size=1,
+            max_size=4,
+        )
     )
     values = st.floats(allow_nan=False, allow_infinity=False) | st.just(-1.0)
     d, shapes = draw(st.integers(2, 3)), {}
