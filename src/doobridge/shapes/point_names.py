@@ -18,7 +18,8 @@ _Keys = tuple[int | str, ...]
 
 def matched(records: Sequence[Record]) -> list[Record]:
     """With the same labels in the same order, and NaN for a landmark that a specimen lacks."""
-    keys = {names: _keys(names) for names in dict.fromkeys(own.point_names for own in records)}
+    distinct = dict.fromkeys(own.point_names for own in records)
+    keys = {names: _keys(names) for names in distinct} if len(distinct) > 1 else {}
     lists = list(dict.fromkeys(filter(None, keys.values())))
     if len(lists) < 2:
         return list(records)

@@ -91,6 +91,10 @@ def test_the_other_pts_format_and_a_plain_table_of_that_name(read):
         np.testing.assert_array_equal(read(content, "a.pts")["1"], MARKS[:, :2])
 
 
+def test_a_title_above_a_list_of_fiducials_is_no_point(read):
+    np.testing.assert_array_equal(read(f"Skull 4,,,,\n{FCSV}", "a.fcsv")["1"], GAPPED)
+
+
 def test_amira_may_hold_two_sets(read):
     both = AMIRA.replace("} @1", "} @1\nMarkers { float[3] Coordinates2 } @2") + "\n@2\n"
     np.testing.assert_array_equal(list(read(both + lines("{} {} {}")).values()), [GAPPED, MARKS])

@@ -169,6 +169,7 @@ def test_npz_names_its_arrays_or_is_given_names(tmp_path):
         ("a.fcsv", "# CoordinateSystem = 2\nn,1,2,3", "line 1: .* LPS or RAS"),
         ("a.json", '{"markups": [\n{', "line 2: not valid JSON"),
         ("a.json", '{"markups": 3}', "not 3D Slicer's"),
+        ("a.json", '{"markups": [{"controlPoints": [{"positionStatus": "set"}]}]}', "unknown"),
         ("a.npz", b"PK\3\4 cut", "not a whole .npz"),
         (
             "a.ply",

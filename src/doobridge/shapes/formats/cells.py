@@ -56,10 +56,16 @@ def split_cells(lines: list[str], fit: Callable[[list[list[str]]], int] = numeri
     def score(separator: str) -> int:
         return fit([row.cells for line in sample for row in _rows([line], separator)])
 
+    # Between tabs or semicolons on every line, a space is part of a cell, as in 1 234,5.
+    is_ruled = any(
+        all(len(line.split(mark)) - line.split(mark).count("") > 2 for line in sample)
+        for mark in "\t;"
+    )
+    separators = _SEPARATORS[:-1] if is_ruled else _SEPARATORS
     # The limit on a cell's length is the whole program's, so it is put back.
     limit = csv.field_size_limit(limits.FILE_BYTES)
     try:
-        return list(_rows(lines, max(_SEPARATORS, key=score)))
+        return list(_rows(lines, max(separators, key=score)))
     finally:
         csv.field_size_limit(limit)
 

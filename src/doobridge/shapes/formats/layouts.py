@@ -16,6 +16,8 @@ _CENTRED = 0.01
 class Layout(StrEnum):
     POINTS = "points"
     SIDE_BY_SIDE = "side-by-side"
+    SIDE_BY_SIDE_2D = "side-by-side-2d"
+    SIDE_BY_SIDE_3D = "side-by-side-3d"
     AXES = "axes"
     ROWS_1D = "rows-1d"
     ROWS_2D = "rows-2d"

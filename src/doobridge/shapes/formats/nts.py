@@ -28,9 +28,8 @@ _Cells = list[tuple[int, str]]
 
 def recognises(head: str) -> bool:
     first = next(iter(_uncommented(head.split("\n"))), (0, ""))[1]
-    return _PARAMETERS.fullmatch(_DIM.sub("", first)) is not None and bool(
-        re.search("[A-Za-z]", first)
-    )
+    match = _PARAMETERS.fullmatch(_DIM.sub("", first))
+    return match is not None and bool(match[3] or match[5] or _DIM.search(first))
 
 
 def read(lines: list[str], layout: str | None = None) -> list[Record]:

@@ -44,7 +44,7 @@ _Elements = dict[str, tuple[int, list[_Property]]]
 
 
 def read(content: bytes) -> Polygons:
-    if not (end := re.search(rb"^end_header[ \t]*\r?\n", content, re.MULTILINE)):
+    if not (end := re.search(rb"[\r\n]end_header[ \t]*(\r\n|\r|\n)", content)):
         raise InputError("found no end_header")
     is_text, elements = _header(text.decode(content[: end.start()]))
     filled = {name: own for name, own in elements.items() if own[0] and own[1]}

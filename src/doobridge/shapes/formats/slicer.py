@@ -17,6 +17,7 @@ _COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 # Slicer 5 adds a column beyond those in the header: 2 for a point that has been placed.
 _STATUS, _NOT_PLACED = 14, ("0", "1", "3")
 _LABEL = 11
+_STATUSES = "undefined", "preview", "defined", "missing"
 _IN_A_MILLIMETRE = {"nm": 1e6, "um": 1e3, "µm": 1e3, "mm": 1, "cm": 0.1, "m": 1e-3}
 # The points of these are a tool's handles. They are read only where a file has nothing else.
 _TOOLS = ("Line", "Angle", "Plane", "ROI")
@@ -38,11 +39,13 @@ def read_fcsv(lines: list[str]) -> list[Record]:
     if not {"x", "y", "z"} <= set(names):
         raise InputError(f"line {line}: the columns must include x, y and z")
     rows: list[Row] = []
-    for row in split_cells(["" if re.match(r'\s*"?#', line) else line for line in lines]):
+    top = next((k for k, line in enumerate(lines) if recognises_fcsv(line)), 0)
+    bare = ["" if k < top or re.match(r'\s*"?#', line) else line for k, line in enumerate(lines)]
+    for row in split_cells(bare):
         # A label or node from a Windows file keeps its carriage return, which breaks the row.
         if rows and not row.cells[0] and len(row.cells) <= _LABEL < len(rows[-1].cells):
             rows[-1].cells += row.cells[1:]
-        else:
+        elif row.width > 1:  # and so no title
             rows.append(row)
     if not rows:
         return []
@@ -96,7 +99,10 @@ def _markup(markup: dict[str, Any], where: str) -> Record:
     controls = markup.get("controlPoints", [])
     points = np.full((len(controls), 3), np.nan)
     for index, control in enumerate(controls):
-        if control.get("positionStatus", "defined") == "defined" and "position" in control:
+        status = control.get("positionStatus", "defined").strip().lower()
+        if status not in _STATUSES:
+            raise InputError(f"{where}, point {index + 1}: unknown positionStatus {status[:40]!r}")
+        if status == "defined" and "position" in control:
             position = np.array(control["position"], float)
             if position.shape != (3,) or np.isinf(position).any():
                 raise InputError(f"{where}, point {index + 1}: a position is three numbers")

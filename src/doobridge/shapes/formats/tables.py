@@ -111,17 +111,16 @@ def _read_functions(header: Row, below: list[Row], layout: str | None) -> list[R
     if not (columns := headings.function_columns(header.cells)):
         return []
     body = under(header, below, columns)
-    # Over numbered rows, numbers or dates may as well be the names of specimens in columns.
-    first = body.columns[0]
-    is_named = 0 not in columns and not all(map(is_number, first)) and not headings.points(first)
-    is_clear = (
-        (is_named and not headings.is_landmark(body.heading(0)))
-        or not is_number(header.cells[columns[0]].lstrip("xX"))
-        or headings.is_specimen(body.heading(0))
-    )
-    readings = _flat_readings(body, columns)
-    doubt = f"line {header.line}: the headings may be times or places, or the names of specimens"
-    return layouts.settle(readings, layout, doubt, Layout.ROWS_1D if is_clear else None)
+    # Over numbered rows, such as 101 or S1 may as well be the names of specimens in columns.
+    first = () if 0 in columns else body.columns[0]
+    is_named = not all(map(is_number, first)) or headings.is_specimen(body.heading(0))
+    if (
+        len(headings.points(first[:_SAMPLE])) >= 3
+        or headings.is_landmark(body.heading(0))
+        or (not is_named and re.fullmatch(r"(?i)[xsd]?[\W_]*[\d.,]+", header.cells[columns[0]]))
+    ):
+        return []
+    return layouts.settle(_flat_readings(body, columns), layout, "", Layout.ROWS_1D)
 
 
 def _read_unnamed(body: Body, layout: str | None) -> list[Record]:
@@ -217,6 +216,9 @@ def _flat_readings(body: Body, columns: list[int]) -> layouts.Readings:
     for d in (*layouts.dimensions(n), 1) if n > 3 else ():
         read = partial(_read_columns, body, own, d)
         readings[f"columns-{d}d"] = described(len(own), n // d, d), read
+    for d in layouts.dimensions(m) if n > 2 else ():
+        read = partial(wide_table.read_beside, body, columns, d)
+        readings[f"side-by-side-{d}d"] = described(m // d, n, d), read
     if n in (2, 3) and m > 3:
         readings[Layout.AXES] = described(1, m, n), lambda: [Record(body.numbers(columns).T)]
     return readings

@@ -52,7 +52,16 @@ def _doubt(body: Body, found: list[Point], values: np.ndarray) -> str:
     if len(found) < 3 or len({point[:2] for point in found}) < len(found):
         return f"several columns could be x, such as {titles[0]!r} and {titles[1]!r}"
     numbered = [point for point in found if point.is_numbered]
-    if len({point.pattern for point in numbered}) == 1 and 3 <= len(numbered) < len(found):
+    sets: dict[tuple[str, str], list[Point]] = {}
+    for point in numbered:
+        sets.setdefault(point.pattern, []).append(point)
+    for one, other in itertools.pairwise(sorted(sets.values(), key=len)):
+        if len(one) == len(other) >= 3:
+            return (
+                f"{body.header[one[0].columns['x']]!r} and {body.header[other[0].columns['x']]!r} "
+                "may be two points, or one point twice, as raw and aligned. If so, keep one set"
+            )
+    if len(sets) == 1 and 3 <= len(numbered) < len(found):
         odd = next(point for point in found if not point.is_numbered)
         if 2 * len(numbered) > len(found):
             return (
@@ -129,6 +138,12 @@ def read_flat(body: Body, columns: list[int], d: int, skipped: Sequence[int] = (
     body.refuse_short_rows(columns)
     shapes = text.without_markers(body.numbers(columns).reshape(len(body.rows), -1, d))
     return records(body, body.labels([*columns, *skipped]), list(shapes))
+
+
+def read_beside(body: Body, columns: list[int], d: int) -> list[Record]:
+    """Each row is a point, and each `d` columns are a specimen."""
+    shapes = body.numbers(columns).reshape(len(body.rows), -1, d).swapaxes(0, 1).copy()
+    return [Record(shape) for shape in text.without_markers(shapes)]
 
 
 def read_columns(body: Body, columns: list[int], order: list[list[int]]) -> list[Record]:
