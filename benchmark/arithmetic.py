@@ -33,20 +33,20 @@ def operations(jaxpr):
     return total
 
 
-def _push(model, grid, samples):
-    bridge = model._bridge
-    z = np.zeros((samples, math.prod(grid), model.start.shape[-1]), np.float32)
-    view, moment = bridge.on(grid).view, bridge.moments.at(np.ones(samples, int))
-    return lambda operator: view.push(operator, moment, jnp.asarray(z)).sum(), bridge.operator
+def _residual(model, grid, samples):
+    bridge = model._fitted.bridges[0]
+    z = jnp.zeros((samples, math.prod(grid), model.start.shape[-1]), np.float32)
+    seen, instant = bridge.auxiliary.operator_input(grid), bridge.instants.at(np.ones(samples, int))
+    return lambda operator: seen.residual(operator, instant, z).sum(), bridge.operator
 
 
-def push_operations(model, grid):
+def residual_operations(model, grid):
     """For one step of one path."""
-    push, operator = _push(model, grid, 1)
-    return operations(jax.make_jaxpr(push)(operator).jaxpr)
+    residual, operator = _residual(model, grid, 1)
+    return operations(jax.make_jaxpr(residual)(operator).jaxpr)
 
 
 def step_operations(model):
     """For one step of training, without the simulation of its examples."""
-    push, operator = _push(model, model.points, 2 * model.settings.batch)
-    return 0 if operator is None else operations(jax.make_jaxpr(jax.grad(push))(operator).jaxpr)
+    residual, operator = _residual(model, model.points, 2 * model.settings.batch)
+    return 0 if operator is None else operations(jax.make_jaxpr(jax.grad(residual))(operator).jaxpr)

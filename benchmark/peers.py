@@ -14,8 +14,9 @@ from benchmark.drift import ellipse
 from benchmark.fields import GEOMETRIC
 from benchmark.table import heading, row
 from benchmark.timing import warm
-from doobridge.bridge import training
-from doobridge.bridge.examples import Examples
+from doobridge.training.examples import Examples
+from doobridge.training.loop import Schedule, initial
+from doobridge.training.regression import Regression
 
 
 def diffrax_paths(drift, matrix, noises, start, n, steps=100):
@@ -115,19 +116,15 @@ def _their_paths(drift, matrix, noises, first, n):
 
 def _our_steps(points):
     where = {"domain": db.Circle(), "points": points, "iterations": 0}
-    bridge = db.fit(GEOMETRIC.process(), GEOMETRIC.start(points), **where)._bridge
-    view, random = bridge.on((points,)).view, np.random.default_rng(0)
-    operator = view.new_operator(bridge.settings.width, random)
+    bridge = db.fit(GEOMETRIC.process(), GEOMETRIC.start(points), **where)._fitted.bridges[0]
+    seen, random = bridge.auxiliary.operator_input((points,)), np.random.default_rng(0)
+    operator = seen.new_operator(bridge.spec.settings.width, random)
     states = np.float32(random.normal(size=(2, 100, 64, points, 1)))
     batches = Examples(random.integers(1, 100, (100, 64)), *states, np.ones((100, 64), "f4"), None)
-    learner, fixed = (
-        (operator, training.initial_state(operator)),
-        (view, bridge.moments, np.eye(points)),
-    )
+    objective = Regression(seen, bridge.instants, np.eye(points))
+    how = initial(objective, operator), Schedule(1e-3, 100), batches
     size = sum(leaf.size for leaf in jax.tree.leaves(operator))
-    return size, lambda: jax.block_until_ready(
-        training.descend(learner, *fixed, batches, np.full(100, 1e-3))
-    )
+    return size, lambda: jax.block_until_ready(objective.round(*how))
 
 
 def _their_steps(points, width=20):

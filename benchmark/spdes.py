@@ -35,11 +35,11 @@ def heat_ends(domain, grid):
     return start, np.cos(2 * np.pi * s.sum(axis=-1, keepdims=True)) + np.sin(4 * np.pi * s[..., :1])
 
 
-def heat_errors(model, target, n, t):
+def heat_errors(model, target, n, t, truth=None):
     """The share of the straight line's error in the mean that is left, and the spread's error."""
     start, duration = model.domain.interpolate(model.start, target.shape[:-1]), model.duration
     states = model.sample(target, n=n, times=[t]).values[:, 0]
-    mean, spread = heat_law(model.process, start, target, t, duration)
+    mean, spread = heat_law(truth or model.process, start, target, t, duration)
     line = start + (target - start) * t / duration
     left = np.linalg.norm(states.mean(axis=0) - mean) / np.linalg.norm(line - mean)
     return left, np.sqrt(states.var(axis=0, ddof=1).mean()) / spread - 1

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import doobridge as db
-from benchmark.arithmetic import machine_rate, push_operations, step_operations
+from benchmark.arithmetic import machine_rate, residual_operations, step_operations
 from benchmark.fields import OTHERS, SURFACES
 from benchmark.kunita import star
 from benchmark.table import heading, row
@@ -144,7 +144,7 @@ def _operations(name, case, grid, rate):
         "sample",
         partial(model.sample, target, PATHS),
         f"sample model.bridge target.npy --n {PATHS} {own}",
-        lambda _: PATHS * model.steps * push_operations(model, grid),
+        lambda _: PATHS * model.steps * residual_operations(model, grid),
     )
     report(
         "check",

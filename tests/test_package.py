@@ -20,7 +20,6 @@ LAYERS = [
     "trees",
     "processes",
     "operator",
-    "bridge",
     "guides",
     "training",
     "inference",

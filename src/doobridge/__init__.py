@@ -7,15 +7,14 @@ from doobridge.errors import DivergenceError, DoobridgeError, InputError
 from doobridge.results.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
-    from doobridge.bridge import AS_PUBLISHED, Settings
     from doobridge.domains import Circle, Domain, Interval, Points, Rectangle, Sphere, Torus
+    from doobridge.flows.choice import KunitaChoice, choose_kunita
+    from doobridge.guides.reverse.settings import AS_PUBLISHED, Settings
     from doobridge.inference import (
         Calibration,
         Estimate,
-        KunitaChoice,
         Likelihood,
         WeightedPaths,
-        choose_kunita,
         estimate,
     )
     from doobridge.model import Model, fit, load
@@ -107,15 +106,14 @@ __all__ = [
 
 # Each name loads only its own layer, so reading a shape file does not wait for JAX.
 _HOMES = {
-    "bridge": ("AS_PUBLISHED", "Settings"),
+    "flows.choice": ("KunitaChoice", "choose_kunita"),
+    "guides.reverse.settings": ("AS_PUBLISHED", "Settings"),
     "domains": ("Circle", "Domain", "Interval", "Points", "Rectangle", "Sphere", "Torus"),
     "inference": (
         "Calibration",
         "Estimate",
-        "KunitaChoice",
         "Likelihood",
         "WeightedPaths",
-        "choose_kunita",
         "estimate",
     ),
     "model": ("Model", "fit", "load"),

@@ -156,10 +156,8 @@ def _run(context: Context, out: Path, ends: Ends, job: _Job, summary: dict[str, 
 
 def _quick_check(model: "db.Model", seed: int) -> "db.Calibration":
     """On the grid of the result. A sign of an error in a fully trained model gets more paths."""
-    from doobridge.model.vouching import is_rough
-
     report = model.check(_QUICK_CHECK, seed, progress=True)
-    if report.is_doubtful and not is_rough(model.process, model.settings):
+    if report.is_doubtful and not model.is_rough:
         outputs.tell(f"Quick check {report.summary}. Checking with more paths")
         if (report := model.check(_SECOND_CHECK, seed, progress=True)).verdict == "failed":
             raise DivergenceError(

@@ -74,7 +74,7 @@ class Told:
         self._diagnostics: db.Diagnostics | None = None
 
     def __iter__(self) -> Iterator["db.Paths"]:
-        from doobridge.bridge.evidence import merged
+        from doobridge.results.evidence import merged
 
         for block in self._blocks:
             self._diagnostics = merged([self._diagnostics, block.diagnostics])

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, final
 
 import numpy as np
-from scipy import special
 
-from doobridge.bridge import Bridge
 from doobridge.errors import InputError
-from doobridge.inference.guiding import Conditioning, fit_guide
-from doobridge.inference.metropolis import effective_share
+from doobridge.guides.reverse.bridge import Bridge
+from doobridge.inference.noisy_ends.linearisation import Conditioning, fit_guide
+from doobridge.inference.noisy_ends.routes import with_other_routes
 from doobridge.inference.observation import Observation
-from doobridge.inference.routes import with_other_routes
 from doobridge.inference.weights import LEAST_EFFECTIVE, weighted_states
+from doobridge.numerics.weights import effective_share, log_mean
 from doobridge.processes.randomness import Stream, generator, random_key
 
 _STEP_ERROR = 0.03
@@ -23,6 +22,7 @@ _ASSUMED_NOISES, _USABLE = np.array([0.25, 0.5, 1, 2, 4]), 0.1
 _PATHS, _EFFECTIVE, _MOST_PATHS = 256, 100, 4096
 
 
+@final
 @dataclass(frozen=True)
 class Likelihood:
     """The result of `Model.log_likelihood`.
@@ -55,8 +55,8 @@ def observation_density(
     bridge: Bridge, observation: Observation, n: int | None, seed: int
 ) -> Likelihood:
     """The mean weight of `n` guided paths or more; by default, until enough are effective."""
-    random, spread = generator(seed, Stream.POSTERIOR), np.sqrt(np.mean(bridge.law.spread[-1] ** 2))
-    for noise in [observation.noise] if observation.noise else spread * _ASSUMED_NOISES:
+    random, std = generator(seed, Stream.POSTERIOR), np.sqrt(np.mean(bridge.law.std[-1] ** 2))
+    for noise in [observation.noise] if observation.noise else std * _ASSUMED_NOISES:
         observation = replace(observation, noise=float(noise))
         proposal = fit_guide(Conditioning.of(bridge, observation, False, n or _PATHS), random)
         if proposal.ess >= _USABLE:
@@ -106,7 +106,7 @@ def extrapolated(
                 f"the weights leave only {ess * len(logs):.1f} effective paths of {len(logs)}, too "
                 f"few to estimate the likelihood. {advice}"
             )
-        return special.logsumexp(logs) - np.log(len(logs)), max(1 / ess - 1, 0) / len(logs), ess
+        return *log_mean(logs), ess
 
     coarse, coarse_variance, ess = level(refinements[0])
     if len(refinements) == 1:

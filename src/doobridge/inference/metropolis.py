@@ -15,14 +15,6 @@ from scipy import special
 TOLERANCE = 0.02
 
 
-def effective_share(log_weights: np.ndarray) -> float:
-    """`(E w)² / E w²`: the effective sample size, as a share of the proposals."""
-    if not np.isfinite(largest := log_weights.max()):
-        return 0.0
-    weights = np.exp(log_weights - largest)
-    return float(weights.mean() ** 2 / np.mean(weights**2))
-
-
 def last_accepted(
     log_weights: Float[np.ndarray, "chains proposals"], random: np.random.Generator
 ) -> Int[np.ndarray, " chains"]:

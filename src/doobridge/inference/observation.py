@@ -1,7 +1,7 @@
 """A noisy or partial view of the end state."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -11,6 +11,7 @@ from doobridge.errors import InputError
 from doobridge.validation import arguments
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Observation:
     """`values` are zero where they are not `seen`."""

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from doobridge.bridge import Settings
-from doobridge.bridge.population import most_central
-from doobridge.bridge.untrained import untrained
 from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
+from doobridge.guides.reverse.population import most_central
+from doobridge.guides.reverse.settings import Settings
+from doobridge.guides.reverse.specification import Specification
 from doobridge.model import file
+from doobridge.model.fields.learning import learn
+from doobridge.model.fields.untrained import geometry_of, specified, untrained
 from doobridge.model.fitted import Fitted
-from doobridge.model.learning import learn
 from doobridge.model.model import Model
-from doobridge.model.vector_learning import BeyondWeightsError
-from doobridge.model.vectors import VectorBridges
+from doobridge.model.vectors.bridges import VectorBridges
+from doobridge.model.vectors.learning import BeyondWeightsError
 from doobridge.processes import Process
-from doobridge.processes.problem import Problem
-from doobridge.processes.simulation import checked_problem
+from doobridge.processes.checks import checked_problem
 from doobridge.storage.files import make_folder
 from doobridge.storage.stored import Stored
 from doobridge.validation import arguments
@@ -57,7 +57,8 @@ def fit(
             raise InputError("`target` is for one start; a model of many trains for it in `sample`")
         starts = domain.states("starts", starts)
         start, starts = most_central(starts), starts if np.ptp(starts, axis=0).any() else None
-    start, domain, duration, steps = checked_problem(process, start, domain, duration, steps)
+    problem = checked_problem(process, start, domain, duration, steps)
+    start, domain = problem.start, problem.domain
     grid = None if points is None else domain.grid_shape(points, "points")
     seed = arguments.whole("seed", seed, least=0)
     names = [field.name for field in dataclasses.fields(Settings)]
@@ -68,15 +69,17 @@ def fit(
         target = arguments.finite_array("target", target)
         domain.check_shape("target", target.shape, start.shape[-1])
     folder = None if checkpoint is None else make_folder(checkpoint)
-    problem = Problem(process, domain, start, duration, steps)
     is_own_grid = {grid, None if target is None else target.shape[:-1]} <= {None, start.shape[:-1]}
     if starts is None and is_own_grid:
         with suppress(BeyondWeightsError):
             if vectors := VectorBridges.fit(problem, chosen, seed, progress, target, folder):
-                return Model(Fitted.of_vectors(vectors))
-    blank = untrained(process, start, starts, domain, duration, steps, grid, chosen, seed)
+                own, used = problem.grid.shape, vectors.learned.settings
+                spec = Specification(problem, geometry_of(problem), own, used, seed)
+                return Model(Fitted(spec, own, vectors=vectors))
+    blank = untrained(specified(problem, chosen, seed, grid, starts))
     bridges = learn(blank, target, progress, folder)
-    return Model(Fitted.of_field(bridges, (start if target is None else target).shape[:-1]))
+    checking_grid = (start if target is None else target).shape[:-1]
+    return Model(Fitted(bridges[0].spec, checking_grid, tuple(bridges)))
 
 
 def load(
@@ -87,4 +90,4 @@ def load(
 
 
 def restore(stored: Stored, process: Process | None, domain: Domain | None = None) -> Model:
-    return Model(*file.load(stored, process, domain))
+    return Model(file.load(stored, process, domain), stored.description.get("notes"))

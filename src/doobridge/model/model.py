@@ -6,32 +6,33 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from doobridge.bridge import Bridge, Settings
-from doobridge.bridge.drift import drift
-from doobridge.bridge.itinerary import Itinerary
-from doobridge.bridge.untrained import untrained
 from doobridge.domains import Domain, Shape
 from doobridge.errors import InputError
-from doobridge.inference.calibration import Calibration
+from doobridge.guides.reverse.bridge import Bridge
+from doobridge.guides.reverse.drift import drift
+from doobridge.guides.reverse.settings import Settings
+from doobridge.inference.calibration import Calibration, Sampler
 from doobridge.inference.likelihood import Likelihood
 from doobridge.inference.observation import Observation
 from doobridge.inference.weights import WeightedPaths
 from doobridge.model import file
-from doobridge.model.checking import Sampler
-from doobridge.model.fields import FieldBridges
+from doobridge.model.fields.bridges import FieldBridges
+from doobridge.model.fields.calibrating import is_rough
+from doobridge.model.fields.itinerary import Itinerary
+from doobridge.model.fields.learning import learn
+from doobridge.model.fields.routing import Router, bridge_from
+from doobridge.model.fields.untrained import specified, untrained
 from doobridge.model.fitted import Fitted
-from doobridge.model.learning import learn
 from doobridge.model.pairing import pairs_of
-from doobridge.model.routing import Router, bridge_from
-from doobridge.model.vector_learning import BeyondWeightsError
-from doobridge.model.vectors import VectorBridges
+from doobridge.model.vectors.bridges import VectorBridges
+from doobridge.model.vectors.learning import BeyondWeightsError
 from doobridge.processes import Paths, Process
 from doobridge.processes.paths import room_for, steps_at
 from doobridge.processes.randomness import Stream, generator
@@ -40,6 +41,7 @@ from doobridge.validation import arguments
 _Result = TypeVar("_Result")
 
 
+@final
 class Model:
     """The bridges of one process from its start, to any target on any grid. Made by `fit`.
 
@@ -48,7 +50,7 @@ class Model:
     """
 
     def __init__(self, fitted: Fitted, notes: Any = None) -> None:
-        self._fitted, self._problem = fitted, fitted.problem
+        self._fitted, self._spec, self._problem = fitted, fitted.spec, fitted.spec.problem
         self._latest: Router | None = None
         self.notes: dict[str, Any] = notes or {}
 
@@ -67,7 +69,7 @@ class Model:
 
     @property
     def starts(self) -> np.ndarray | None:
-        return None if self._fitted.starts is None else self._fitted.starts.copy()
+        return None if self._spec.starts is None else self._spec.starts.copy()
 
     @property
     def duration(self) -> float:
@@ -80,16 +82,21 @@ class Model:
     @property
     def points(self) -> Shape:
         """The training grid."""
-        return self._fitted.training_grid
+        return self._spec.training_grid
 
     @property
     def settings(self) -> Settings:
-        return self._fitted.settings
+        return self._spec.settings
 
     @property
     def seed(self) -> int:
         """That of training."""
-        return self._fitted.seed
+        return self._spec.seed
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether it had less than the usual training, so that no failed calibration refuses it."""
+        return is_rough(self._problem, self.settings)
 
     @property
     def far_target(self) -> np.ndarray | None:
@@ -249,8 +256,8 @@ class Model:
         self._check_shape("the grid to check", shape := (*grid, self._problem.start.shape[-1]))
         n = None if n is None else arguments.paths(n, least=20)
         wanted = None if time is None else np.unique(self._steps_at(time))
-        if start is None and self._fitted.starts is not None:
-            start = generator(seed, Stream.CHECK).choice(self._fitted.starts)
+        if start is None and self._spec.starts is not None:
+            start = generator(seed, Stream.CHECK).choice(self._spec.starts)
         how = grid, n, wanted, seed, sampler, progress
         return self._served(shape, start, lambda own: own.check(*how))
 
@@ -266,14 +273,14 @@ class Model:
             t = arguments.positive("t", t)
             if t > self.duration * (1 + 1e-6):
                 raise InputError(f"t must be at most the duration, {self.duration:g}, not {t:g}")
-        if isinstance(start, jax.core.Tracer) and self._fitted.starts is not None:
+        if isinstance(start, jax.core.Tracer) and self._spec.starts is not None:
             self._check_shape("start", start.shape)
             start = _traced_interpolation(self.domain, start, x.shape[:-1])
         elif (start := self._checked_start(start)) is not None:
             start = self.domain.interpolate(start, x.shape[:-1])
         if self._fitted.vectors is not None and x.shape == self._problem.start.shape:
             return self._fitted.vectors.drift(t, x)
-        return drift(self._router.fitted, jnp.asarray(t), x, start)
+        return drift(self._bridges_on(x.shape[:-1]), jnp.asarray(t), x, start)
 
     def doob_drift(
         self,
@@ -323,22 +330,23 @@ class Model:
     def _vectors(self) -> VectorBridges | None:
         """A file of an earlier format has no guides, so they are trained when first needed."""
         fitted = self._fitted
-        if fitted.vectors is not None or fitted.starts is not None:
+        if fitted.vectors is not None or self._spec.starts is not None:
             return fitted.vectors
-        return VectorBridges.fit(fitted.problem, fitted.settings, fitted.seed, progress=True)
+        return VectorBridges.fit(self._problem, self.settings, self.seed, progress=True)
 
     @cached_property
     def _router(self) -> Router:
         """A small state is trained as a field only for another grid, or a target beyond weights."""
         if self._fitted.bridges:
             return Router(list(self._fitted.bridges))
-        where = self.domain, self.duration, self.steps, None, self.settings, self.seed
-        with jax.core.eval_context():
-            return Router(learn(untrained(self.process, self.start, None, *where), None, True))
+        return Router(
+            learn(untrained(specified(self._problem, self.settings, self.seed)), None, True)
+        )
 
-    @property
-    def _bridge(self) -> Bridge:
-        return self._router.fitted[0]
+    def _bridges_on(self, grid: Shape) -> list[Bridge]:
+        # These are constants even when `drift` is first called under the user's own `jax.jit`.
+        with jax.core.eval_context():
+            return self._router.on(grid)
 
     def _served(
         self, shape: Shape, start: Any, verb: Callable[[VectorBridges | FieldBridges], _Result]
@@ -360,10 +368,10 @@ class Model:
     def _checked_start(self, start: Any) -> np.ndarray | None:
         """`None` for a model's only start."""
         if start is None:
-            if self._fitted.starts is not None:
+            if self._spec.starts is not None:
                 raise InputError("this model was fitted to many starts: say which `start` to take")
             return None
-        if self._fitted.starts is not None:
+        if self._spec.starts is not None:
             self._check_shape("start", (start := arguments.finite_array("start", start)).shape)
             return start
         if isinstance(start, jax.core.Tracer) or not np.array_equal(start, self._problem.start):
@@ -375,7 +383,7 @@ class Model:
             return self._router
         # Preparing a start again would give the same bridges, so keeping them changes no result.
         if self._latest is None or not np.array_equal(self._latest.fitted[0].start, start):
-            self._latest = Router([bridge_from(self._router.vouched()[0], start)])
+            self._latest = Router([bridge_from(self._router.calibrated()[0], start)])
         return self._latest
 
     def _steps_at(self, times: Any) -> np.ndarray:

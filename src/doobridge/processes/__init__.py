@@ -3,8 +3,9 @@
 from doobridge.processes.allen_cahn import AllenCahn
 from doobridge.processes.base import Process
 from doobridge.processes.brownian import Brownian
+from doobridge.processes.flows.base import Flow
+from doobridge.processes.flows.kunita import KunitaFlow
 from doobridge.processes.heat import StochasticHeat
-from doobridge.processes.kunita import KunitaFlow
 from doobridge.processes.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from doobridge.processes.paths import Paths
 from doobridge.processes.sde import SDE
@@ -14,6 +15,7 @@ __all__ = [
     "SDE",
     "AllenCahn",
     "Brownian",
+    "Flow",
     "KunitaFlow",
     "OrnsteinUhlenbeck",
     "Paths",

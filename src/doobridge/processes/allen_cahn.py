@@ -1,6 +1,7 @@
 """The stochastic Allen-Cahn equation."""
 
 import math
+from typing import final
 
 from jaxtyping import Array
 
@@ -9,6 +10,7 @@ from doobridge.processes.base import State
 from doobridge.processes.heat import Diffusing
 
 
+@final
 class AllenCahn(Diffusing):
     """`dX = (diffusivity ΔX + X - X³) dt + amplitude dW`: two phases, at -1 and at +1.
 

@@ -3,7 +3,7 @@
 `natural_bounds.state_space` finds the box, whether the user declared it or not.
 """
 
-from typing import Any, Self
+from typing import Any, Self, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from doobridge.errors import InputError
 from doobridge.validation import arguments
 
 
+@final
 class Bounds(eqx.Module):
     """`low ≤ x ≤ high`, with one entry for each of the `d` values at a point, or one for all."""
 

@@ -1,6 +1,7 @@
 """Brownian motion of a function, and the additive noise that other processes share with it."""
 
-from typing import Self
+from abc import abstractmethod
+from typing import Self, final
 
 import equinox as eqx
 import numpy as np
@@ -8,12 +9,12 @@ from jaxtyping import Array
 
 from doobridge.domains import Grid, Shape
 from doobridge.processes.base import State
-from doobridge.processes.claims import BuiltIn
+from doobridge.processes.structure import Structured
 from doobridge.validation import arguments
 
 
-class AdditiveNoise(BuiltIn):
-    """Noise of one size everywhere, correlated over `length` in the domain."""
+class AdditiveNoise(Structured):
+    """`g dW = amplitude dW`, of one size everywhere and correlated over `length` in the domain."""
 
     amplitude: float
     length: float | None = eqx.field(static=True)
@@ -41,10 +42,12 @@ class Pointwise(AdditiveNoise):
 
     is_linear = True
 
+    @abstractmethod
     def end_law(self, start: np.ndarray, duration: float) -> tuple[np.ndarray, float]:
-        return np.zeros_like(start), duration
+        """The end's mean less the start, and its covariance as a multiple of `a = g g*`."""
 
 
+@final
 class Brownian(Pointwise):
     """`dX = amplitude dW`: each value has standard deviation `amplitude √t`.
 
@@ -53,6 +56,9 @@ class Brownian(Pointwise):
     """
 
     has_drift = False
+
+    def end_law(self, start: np.ndarray, duration: float) -> tuple[np.ndarray, float]:
+        return np.zeros_like(start), duration
 
     def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
         return self, np.zeros_like(start)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from doobridge.domains import Grid
 from doobridge.numerics.formulas import spaced
 from doobridge.processes.base import Process, State
+from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator
 from doobridge.runtime.devices import compiled
 
@@ -20,12 +21,13 @@ _VECTOR = 16
 _STENCIL = 0.2
 
 
-def is_coupled(process: Process, start: np.ndarray, grid: Grid, duration: float) -> bool:
+def is_coupled(problem: Problem) -> bool:
     """Whether the drift has a stencil, or one place moves another as far as itself in the duration.
 
     The places are the points, or the components of a single point. A mean over the grid does not
     count: each point's part in it is small, and it grows no stiffer on a finer grid.
     """
+    process, start, grid, duration = problem.equation, problem.start, problem.grid, problem.duration
     # A built-in process declares its stiff part, and the noise in each of its modes.
     if not process.has_drift or process.known_variance() is not None:
         return False

@@ -1,6 +1,6 @@
 """A stiff, linear part of a drift, which every stepper takes exactly."""
 
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,23 +11,24 @@ from doobridge.domains import Domain
 from doobridge.numerics.formulas import mean_decay
 
 
+@final
 class Damping(eqx.Module):
     """The drift `-rates x`, in the modes of `domain`. By default there is none.
 
-    `power` is the noise's variance in each mode, over that in the loudest.
+    `loudness` is the noise's variance in each mode, over that in the loudest.
     """
 
     rates: Any = 0.0
-    power: Any = 1.0
+    loudness: Any = 1.0
     domain: Domain | None = eqx.field(static=True, default=None)
 
     def __bool__(self) -> bool:
         return self.domain is not None
 
     def distinct(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rates without repeats, the power at each, and which of them each mode has."""
+        """The rates without repeats, the loudness at each, and which of them each mode has."""
         rates, first, modes = np.unique(np.asarray(self.rates, float)[..., 0], True, True)
-        return rates, np.ravel(self.power)[first], modes
+        return rates, np.ravel(self.loudness)[first], modes
 
     def modal(self, values: Array) -> Array:
         """To the modes, or back from them."""

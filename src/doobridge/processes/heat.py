@@ -1,6 +1,6 @@
 """The stochastic heat equation, and what other reaction-diffusion equations share with it."""
 
-from typing import Self
+from typing import Self, final
 
 import numpy as np
 from jaxtyping import Array
@@ -27,8 +27,8 @@ class Diffusing(AdditiveNoise):
     def damping(self, grid: Grid) -> Damping:
         domain = grid.domain.insulated()
         squares = domain.laplacian(grid.shape)[..., None]
-        power = np.exp(-squares * (self.length or 0) ** 2 / 2)
-        return Damping(self.diffusivity * squares.astype(np.float32), power, domain)
+        loudness = np.exp(-squares * (self.length or 0) ** 2 / 2)
+        return Damping(self.diffusivity * squares.astype(np.float32), loudness, domain)
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         return super().noise(t, x, grid.insulated(), dw, basis)
@@ -37,6 +37,7 @@ class Diffusing(AdditiveNoise):
         return super().dw_shape(grid.insulated(), d)
 
 
+@final
 class StochasticHeat(Diffusing):
     """`dX = diffusivity ΔX dt + amplitude dW`, with the noise of `Brownian`.
 

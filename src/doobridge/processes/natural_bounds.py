@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from doobridge.domains import Grid
 from doobridge.processes.base import Process
 from doobridge.processes.bounds import Bounds
+from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator
 from doobridge.runtime.devices import compiled
 
@@ -29,8 +30,9 @@ _VANISHED = 1e-3
 _Probe = Callable[[np.ndarray, bool], tuple[np.ndarray, np.ndarray]]
 
 
-def state_space(process: Process, start: np.ndarray, grid: Grid, duration: float) -> Bounds | None:
+def state_space(problem: Problem) -> Bounds | None:
     """The declared box, narrowed to the natural one; `None` if the process may go anywhere."""
+    process, start, grid, duration = problem.equation, problem.start, problem.grid, problem.duration
     d, declared = start.shape[-1], process.state_space()
     ends = np.array([[-np.inf], [np.inf]]) if declared is None else [declared.low, declared.high]
     ends = np.broadcast_to(ends, (2, d)).copy()

@@ -1,6 +1,6 @@
 """Brownian motion that is pulled back to a mean."""
 
-from typing import Self
+from typing import Self, final
 
 import numpy as np
 from jaxtyping import Array
@@ -8,9 +8,11 @@ from jaxtyping import Array
 from doobridge.domains import Grid
 from doobridge.processes.base import State
 from doobridge.processes.brownian import Pointwise
+from doobridge.processes.parameters import with_fields
 from doobridge.validation import arguments
 
 
+@final
 class OrnsteinUhlenbeck(Pointwise):
     """`dX = rate (mean - X) dt + amplitude dW`, with the noise of `Brownian`."""
 
@@ -33,4 +35,4 @@ class OrnsteinUhlenbeck(Pointwise):
         return (start - self.mean) * np.expm1(exponent), duration * memory
 
     def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
-        return self._with(mean=0.0), start - self.mean
+        return with_fields(self, mean=0.0), start - self.mean

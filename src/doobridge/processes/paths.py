@@ -21,6 +21,8 @@ from doobridge.validation import arguments, limits
 # and on a CPU few enough to stay in cache.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = (2**14, 512), (2**20, 2**16)
 _VALUES_IN_CHUNK, _MOST_THREADS = 2**26, 8
+# A block, the one before it that the caller still holds, and the work on both.
+_BLOCKS_IN_MEMORY = 3
 
 Tree = TypeVar("Tree")
 
@@ -102,6 +104,11 @@ def room_for(n: int, shape: tuple[int, ...]) -> np.ndarray:
     advice = "ask for fewer paths or times, or take them in blocks from `model.stream`"
     limits.fit_in_memory(8 * n * math.prod(shape), f"{n} paths", advice)
     return np.empty((n, *shape))
+
+
+def block_size(memory: float, path: int) -> int:
+    """How many paths of `path` bytes can be sampled together within `memory` bytes."""
+    return 2 ** int(math.log2(np.clip(memory / (_BLOCKS_IN_MEMORY * path), 1, 2**40)))
 
 
 def collect(

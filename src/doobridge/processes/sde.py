@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -13,9 +13,10 @@ from jaxtyping import Array
 
 from doobridge.domains import Grid, Shape
 from doobridge.errors import InputError
-from doobridge.processes.base import Process, State
+from doobridge.processes.base import State
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.damping import Damping
+from doobridge.processes.structure import Structured
 from doobridge.validation import arguments, limits
 
 
@@ -56,7 +57,8 @@ class _UserFunction:
         return jnp.broadcast_to(value.reshape(()) if value.size == 1 else value, x.shape)
 
 
-class SDE(Process):
+@final
+class SDE(Structured):
     """The Itô process `dX = (diffusivity ΔX + drift(t, X, s)) dt + noise(t, X, s, dW)`.
 
     `x` is `(*grid, d)` and `s` is `(*grid, k)`, so one definition serves every grid. `noise` must

@@ -15,18 +15,23 @@ from doobridge.domains import Domain, Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
 from doobridge.processes.bounds import Bounds
-from doobridge.processes.confinement import clip_in_place, clipped, is_undefined, reflected
+from doobridge.processes.checks import checked_problem
 from doobridge.processes.coupling import is_coupled
-from doobridge.processes.exponential import MOST_VALUES, Exponential
+from doobridge.processes.increments import as_increment, increment_size
 from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.paths import Paths, collect, record, room_for, slots_of, steps_at
-from doobridge.processes.probe import check_process
+from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, normal, path_keys, random_key
+from doobridge.processes.steppers.confinement import clip_in_place, clipped, is_undefined, reflected
+from doobridge.processes.steppers.exponential import MOST_VALUES, Exponential
+from doobridge.processes.structure import Structured
 from doobridge.runtime.devices import compiled_loop, mapped
-from doobridge.validation import arguments, limits
+from doobridge.validation import arguments
 
 # A few numbers at each step would not fill a vector unit.
 _DRAWN_AT_ONCE = 2048
+# The strain in a long step whose error is below a percent, and the range of the number of them.
+_STRAIN_IN_STEP, _MERGED_STEPS = 0.08, (8, 48)
 
 
 def simulate(
@@ -41,61 +46,55 @@ def simulate(
     times: Any = None,
 ) -> Paths:
     """`n` paths of `process` from `start`, a `(*grid, d)` array; `times` keeps only those."""
-    start, domain, duration, steps = checked_problem(process, start, domain, duration, steps)
-    n = arguments.paths(n)
-    wanted = steps_at(times, duration, steps)
+    problem = checked_problem(process, start, domain, duration, steps)
+    n, wanted = arguments.paths(n), steps_at(times, problem.duration, problem.steps)
+    return free_paths(problem, n, wanted, seed)
+
+
+def free_paths(problem: Problem, n: int, wanted: np.ndarray, seed: int) -> Paths:
+    """`n` unconditioned paths, `(n, len(wanted), *grid, d)`, after the `wanted` steps."""
     kept, rows = np.unique(wanted, return_inverse=True)
-    grid = Grid.of(domain, start.shape[:-1])
-    key = random_key(seed, Stream.SIMULATION)
-    moved, near = process.recentred(start)
-    slots = slots_of(kept, steps)
-    bounds, stepper = _state_space(process, start, grid, duration), None
-    can_be_exact = start.size <= MOST_VALUES or bool(process.damping(grid))
-    if can_be_exact and is_coupled(process, start, grid, duration):
-        stepper = Exponential.of(process, start, grid, bounds, duration, steps)
+    key, slots = random_key(seed, Stream.SIMULATION), slots_of(kept, problem.steps)
+    near, bounds, stepper = problem.recentred(), _state_space(problem), None
+    can_be_exact = problem.start.size <= MOST_VALUES or bool(near.equation.damping(near.grid))
+    if can_be_exact and is_coupled(problem):
+        stepper = Exponential.of(problem, bounds)
 
     def run(paths: np.ndarray) -> Array:
         if stepper is not None:
             return _exponential(stepper, key, paths, slots, len(kept))
-        how = moved, near, grid, bounds, duration / steps, key, paths, slots, len(kept)
+        how = near.equation, near.start, near.grid, bounds, near.dt, key, paths, slots, len(kept)
         rows, is_lost = _euler(*how, False)
         # Looking before each step would double the cost, and few processes need it.
         return _euler(*how, True)[0] if np.asarray(is_lost).any() else rows
 
-    reference = np.broadcast_to(start, (len(wanted), *start.shape))
+    reference = np.broadcast_to(problem.start, (len(wanted), *problem.start.shape))
     advice = "Raise `steps`, or check that the drift and noise are defined wherever the paths go."
     values = collect(run, room_for(n, reference.shape), reference, rows, advice=advice)
-    return Paths(np.linspace(0, duration, steps + 1)[wanted], clip_in_place(bounds, values))
+    return Paths(problem.times(wanted), clip_in_place(bounds, values))
 
 
-def checked_problem(
-    process: Process, start: Any, domain: Domain, duration: float, steps: int
-) -> tuple[np.ndarray, Domain, float, int]:
-    if not isinstance(process, Process):
-        raise InputError(f"process must be one such as db.Brownian(0.1), not {process!r}")
-    if not isinstance(domain, Domain):
-        raise InputError(f"domain must be one such as db.Circle(), not {domain!r}")
-    start, duration = domain.state("start", start), arguments.size("duration", duration)
-    domain, steps = domain.holding(start), arguments.whole("steps", steps, most=limits.STEPS)
-    if (bounds := process.state_space()) is not None:
-        bounds.check("start", start)
-    check_process(process, start, Grid.of(domain, start.shape[:-1]), duration)
-    return start, domain, duration, steps
+def enough_steps(process: Structured, duration: float, steps: int) -> int:
+    """The steps, at most `steps`, that a path needs if only its end matters.
+
+    Under steady noise a step errs only by the strain within it, so a few long ones do.
+    """
+    if not process.is_steady_noise():
+        return steps
+    needed = duration * process.strain_rate() / _STRAIN_IN_STEP**2
+    return min(int(np.clip(needed, *_MERGED_STEPS)), steps)
 
 
-def _state_space(process: Process, start: np.ndarray, grid: Grid, duration: float) -> Bounds | None:
+def _state_space(problem: Problem) -> Bounds | None:
     """From a coarse grid where that will do, as the search could cost more than a few paths."""
-    domain = grid.domain
-    coarse = tuple(min(size, domain.training_sizes[0]) for size in grid.shape)
-    if domain.has_every_grid and coarse != grid.shape and process.known_variance() is None:
+    domain, shape = problem.domain, problem.grid.shape
+    coarse = tuple(min(size, domain.training_sizes[0]) for size in shape)
+    if domain.has_every_grid and coarse != shape and problem.equation.known_variance() is None:
         with suppress(InputError):
-            some = domain.interpolate(start, coarse)
-            if (
-                bounds := state_space(process, some, Grid.of(domain, coarse), duration)
-            ) is not None:
-                bounds.check("start", start)
+            if (bounds := state_space(problem.on(coarse))) is not None:
+                bounds.check("start", problem.start)
             return bounds
-    return state_space(process, start, grid, duration)
+    return state_space(problem)
 
 
 @partial(compiled_loop, static="kept")
@@ -116,7 +115,7 @@ def _exponential(
 
 @partial(compiled_loop, static=("kept", "is_wary"))
 def _euler(
-    process: Process,
+    process: Structured,
     start: Array,
     grid: Grid,
     bounds: Bounds | None,
@@ -132,11 +131,11 @@ def _euler(
     fading = damping.mix((jnp.expm1(-damping.rates * dt), start))
 
     d, steps = start.shape[-1], len(slots) - 1
-    size = process.draw_size(grid, d)
+    size = increment_size(process, grid, d)
 
     def step(deviation: Array, numbers: Array, i: Array) -> Array:
         t, x = i * dt, clipped(bounds, start + deviation)
-        noise = process.noise(t, x, grid, *process.arranged(numbers, grid, d))
+        noise = process.noise(t, x, grid, *as_increment(process, numbers, grid, d))
         after = damping.step(dt, 0.0, deviation, process.drift(t, x, grid), noise)
         after = after + fading.astype(jnp.float32) if damping else after
         after = reflected(bounds, start, after).astype(jnp.float32)

@@ -36,6 +36,12 @@ def read(path: AnyPath) -> tuple[Any, Arrays]:
     return description, arrays
 
 
+def under(folder: str, arrays: Arrays) -> Arrays:
+    """Those whose names begin with `folder/`, without it."""
+    prefix = f"{folder}/"
+    return {k.removeprefix(prefix): array for k, array in arrays.items() if k.startswith(prefix)}
+
+
 def digest(text: str, arrays: Arrays) -> str:
     sha = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):

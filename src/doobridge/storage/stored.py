@@ -1,17 +1,17 @@
-"""A model file that has been read and verified. It needs no JAX."""
+"""A model file that has been read, verified and brought to the present format."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, final
 
 from doobridge.errors import DoobridgeError, InputError
 from doobridge.storage import container
 from doobridge.storage.files import AnyPath
+from doobridge.storage.migrations import FORMAT_VERSION, upgraded
 
-FORMAT_VERSION = 4
 
-
+@final
 @dataclass(frozen=True, eq=False)
 class Stored:
     path: AnyPath
@@ -28,7 +28,7 @@ class Stored:
                     f"{FORMAT_VERSION}: it needs a newer one, such as "
                     f"{stored.description.get('written_by')}"
                 )
-        return stored
+            return cls(path, *upgraded(stored.description, stored.arrays))
 
     @contextmanager
     def trusted(self) -> Iterator[None]:

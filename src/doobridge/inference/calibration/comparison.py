@@ -13,8 +13,10 @@ from doobridge.inference.calibration.detail import fine_detail
 from doobridge.inference.calibration.extremes import extremes, radii
 from doobridge.inference.calibration.ranks import Differences, Ends, Scores
 from doobridge.inference.calibration.report import TOLERANCE, Calibration, Statistic
+from doobridge.processes.problem import Problem
 
 States = Float[np.ndarray, "n times *grid d"]
+Sampler = Callable[[np.ndarray, float], Any]
 
 # The errors that a pass excludes: in a variance or in deviations, and in the size of fine detail.
 _MATTERS, _MATTERS_IN_DETAIL = 0.2, 0.08
@@ -42,25 +44,47 @@ def until_conclusive(check: Callable[[int], Calibration], shape: Shape) -> Calib
 
 
 def calibrate(
-    free: Callable[[np.ndarray], States],
+    problem: Problem,
+    grid: Shape,
+    free: Callable[[int, np.ndarray], States],
     bridged: Callable[[np.ndarray, np.ndarray], States],
-    wanted: Int[np.ndarray, " times"],
-    steps: int,
-    duration: float,
-    neighbours: Int[np.ndarray, "triples 3"],
-    centres: Float[np.ndarray, "times+1 *grid d"] | None = None,
+    n: int | None,
+    wanted: Int[np.ndarray, " times"] | None,
+    centres: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Calibration:
     """Compare the law of `(X_t, X_T)` with that of `(Y_t, X_T)`, for bridges `Y` to `X_T`.
 
-    `free(steps)` gives unconditioned paths after those steps, and `bridged(ends, steps)` one
-    bridge to each end. `centres` is the noise-free path at the `wanted` steps and at the end; by
-    default, the mean of the free paths.
+    `free(n, steps)` gives unconditioned paths on `grid` after those steps, `bridged(ends, steps)`
+    one bridge to each end, and `centres(steps)` the noise-free path, which by default is the free
+    paths' mean. By default `n` grows until there is a verdict, and the `wanted` steps are
+    `usual_steps`.
     """
-    if not np.all((wanted > 0) & (wanted < steps)):
+    inner = usual_steps(problem.steps) if wanted is None else wanted
+    if not np.all((inner > 0) & (inner < problem.steps)):
         raise InputError("calibration needs a time strictly between the two ends")
-    states = free(np.append(wanted, steps))
-    times = wanted * duration / steps
-    return compare(states, bridged(states[:, -1], wanted), times, duration, neighbours, centres)
+    steps, neighbours = np.append(inner, problem.steps), problem.domain.neighbours(grid)
+
+    def check(n: int) -> Calibration:
+        states = free(n, steps)
+        where = (
+            inner * problem.dt,
+            problem.duration,
+            neighbours,
+            None if centres is None else centres(steps),
+        )
+        return compare(states, bridged(states[:, -1], inner), *where)
+
+    return until_conclusive(check, (*grid, problem.start.shape[-1])) if n is None else check(n)
+
+
+def users_bridges(sampler: Sampler, dt: float, ends: np.ndarray, steps: np.ndarray) -> States:
+    """Those of a user's `sampler(ends, time)`, to each of the `ends`."""
+    states = np.empty((len(ends), len(steps), *ends.shape[1:]))
+    for index, time in enumerate(steps * dt):
+        if (own := np.asarray(sampler(ends.copy(), float(time)))).shape != ends.shape:
+            raise InputError(f"the sampler must return {ends.shape}, not {own.shape}")
+        states[:, index] = own
+    return states
 
 
 def compare(

@@ -109,7 +109,7 @@ class Scores:
         yield "pull", ratio(np.mean(now * end, axis=(2, 3)), moving)
         yield "spread", ratio(spread, max(spread[0].mean(), moving / 2))
 
-        # Those are right for the known part by construction. These see what is nonlinear.
+        # Those are right for the auxiliary bridge by construction. These see the rest.
         extreme = ratio(np.abs(end) - np.abs(end).mean(axis=0), np.abs(end).std(axis=0))
         odd = {"shift": now, "bend": now * extreme, "lean": np.abs(self._surprise) * end}
         d = end.shape[-1]

@@ -1,7 +1,7 @@
 """The result of a calibration, and the rule that turns an error into a verdict."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, final
 
 import numpy as np
 from scipy import special
@@ -16,6 +16,7 @@ TOLERANCE = 0.03
 _DOUBT, _FALSE_ALARM = 0.0027, 4e-5
 
 
+@final
 @dataclass(frozen=True)
 class Statistic:
     """`error` is the bridges' value less the truth, as a share of the truth or in deviations.
@@ -64,6 +65,7 @@ class Statistic:
         return f"{name} {self.error:+.1%} ± {self.standard_error:.1%} at time {self.time:g}"
 
 
+@final
 @dataclass(frozen=True)
 class Calibration:
     """The report of `Model.check`. Printing it gives a table.

@@ -1,0 +1,133 @@
+"""The geometry of a flow: its points are particles that ride one smooth velocity field of space."""
+
+import math
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from doobridge.domains import Circle, Domain, Shape, Transfer
+from doobridge.errors import InputError
+from doobridge.flows.encoding import FlowEncoding, Space
+from doobridge.flows.stein import stein_corrected
+from doobridge.guides.reverse.bridge import Bridge
+from doobridge.guides.reverse.discretisation import DrivenModes
+from doobridge.guides.reverse.geometry import Geometry
+from doobridge.guides.reverse.operator_input import flat_on
+from doobridge.guides.reverse.settings import ITERATIONS, Settings
+from doobridge.numerics.formulas import gaussian_kernel, ratio
+from doobridge.numerics.geometry import radius
+from doobridge.processes.flows.base import Flow
+from doobridge.shapes import outlines
+from doobridge.shapes.untangling import untangle
+
+# Shown the geodesic's bend, the operator has little left to find.
+_ITERATIONS_WITH_GEODESIC = 700
+# Keeps the interpolation between landmarks stable where two anchors nearly coincide.
+_RIDGE = 1e-4
+# The move, in lengths of the flow, beyond which a crossing is no matter of fine detail.
+_FINE_DETAIL = 0.5
+# An outline with less area than this, over its squared radius, has no clear sense of turning.
+_LEAST_AREA = 0.1
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class FlowGeometry(Geometry):
+    flow: Flow
+
+    # Each path has more to tell than a field's, and costs more.
+    calibration_paths = 512
+    # A flow takes an outline anywhere, but for fine detail, and that travels on a straight line.
+    digitising_noise = math.inf
+
+    def iterations(self, settings: Settings) -> int:
+        return (
+            _ITERATIONS_WITH_GEODESIC if settings.geodesic and settings.known_part else ITERATIONS
+        )
+
+    def encoding(
+        self,
+        domain: Domain,
+        references: list[np.ndarray],
+        grid: Shape,
+        training_grid: Shape,
+        modes: DrivenModes | None,
+        settings: Settings,
+    ) -> FlowEncoding:
+        anchors, points = (flat_on(domain, references[0], each) for each in (training_grid, grid))
+        length, restriction, extension = self.flow.length, None, None
+        if grid != training_grid:
+            restriction = domain.transfer(grid, training_grid)
+            if domain.has_every_grid:
+                extension = domain.transfer(training_grid, grid)
+            else:
+                extension = _through_space(anchors, points, length)
+        # Towards a far target the control has the geodesic already.
+        sees_bend = settings.geodesic and len(references) == 1
+        space = Space.of(anchors, points, length)
+        return FlowEncoding(training_grid, restriction, extension, space, sees_bend)
+
+    def forward_references(
+        self, target: np.ndarray, smooth: np.ndarray, deviation: np.ndarray
+    ) -> list[np.ndarray]:
+        return [target]
+
+    def relative(self, shift: np.ndarray) -> np.ndarray:
+        return shift - shift.reshape(-1, shift.shape[-1]).mean(axis=0)
+
+    def band(self, training_grid: Shape, grid: Shape, smoothed: bool) -> Shape:
+        """A flow has no detail finer than this, so what there is must be digitising noise."""
+        return tuple(min(4 // len(grid) * m, n) for m, n in zip(training_grid, grid, strict=True))
+
+    def gains(self, variances: np.ndarray) -> np.ndarray:
+        """Only the part that the flow makes counts: training could do nothing about the rest."""
+        return np.sqrt(np.maximum(variances, 0)) / (variances + 1)
+
+    def check_targets(self, domain: Domain, start: np.ndarray, targets: np.ndarray) -> None:
+        """A flow keeps the order of points on a line, and the sense in which an outline runs."""
+        if start.shape[-1] == 1:
+            moves = [x.reshape(-1, start.size) - x.mean() for x in (targets, start)]
+            spreads = [x.std(axis=1) for x in moves]
+            agreement = ratio(np.mean(moves[0] * moves[1], axis=1), spreads[0] * spreads[1])
+            if agreement.min() < -0.5:
+                raise InputError(
+                    "the process cannot reach the target: a flow of a line keeps the order of "
+                    "the values, and the target reverses it. For functions, use db.Brownian"
+                )
+        elif _is_outline(domain, start):
+            for target in targets:
+                areas = [ratio(outlines.signed_area(x), radius(x) ** 2) for x in (start, target)]
+                is_reversed = np.prod(areas) < 0 and np.abs(areas).min() > _LEAST_AREA
+                if is_reversed and not outlines.crosses_itself(start):
+                    raise InputError(
+                        "the process cannot reach the target: it runs the other way round than "
+                        "the start, and a flow cannot turn an outline inside out. Reverse its "
+                        "points, or let db.prepare match them"
+                    )
+
+    def finished(self, bridge: Bridge) -> Bridge:
+        is_learned = bridge.operator is not None and bridge.spec.settings.known_part
+        return stein_corrected(bridge, self.flow.length) if is_learned else bridge
+
+    def mend(
+        self,
+        domain: Domain,
+        start: np.ndarray,
+        targets: np.ndarray,
+        routes: np.ndarray,
+        values: np.ndarray,
+    ) -> tuple[int, np.ndarray | None]:
+        if not _is_outline(domain, start):
+            return 0, None
+        return untangle(start, targets, routes, values, _FINE_DETAIL * self.flow.length)
+
+
+def _is_outline(domain: Domain, state: np.ndarray) -> bool:
+    return isinstance(domain, Circle) and state.shape[-1] == 2 and len(state) > 2
+
+
+def _through_space(anchors: np.ndarray, points: np.ndarray, length: float) -> Transfer:
+    """Interpolation by a kernel of the flow's length, so that close landmarks get like values."""
+    gram = gaussian_kernel(anchors, anchors, length) + _RIDGE * np.eye(len(anchors))
+    return Transfer((np.linalg.solve(gram, gaussian_kernel(anchors, points, length)).T,))

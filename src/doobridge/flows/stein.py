@@ -1,0 +1,78 @@
+"""Stein's correction: a last, linear change of a flow's operator, so that `E[G zᵀ] = -E[a]`.
+
+The true drift obeys that identity, by parts, for the deviation `z`. Training barely sees a breach
+of it in the faint, fine modes, yet those decide how rough and stretched the outlines are.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from doobridge.flows.encoding import kernel_between
+from doobridge.guides.reverse.bridge import Bridge
+from doobridge.guides.reverse.noise import WhiteNoise
+from doobridge.guides.reverse.operator_input import Residual
+from doobridge.guides.reverse.sampling import bridge_states, free_states
+from doobridge.numerics.formulas import spaced
+from doobridge.processes.randomness import Stream, random_key
+from doobridge.runtime.devices import compiled, compiled_loop
+
+_FREE_PATHS, _BRIDGES, _PART, _TIMES = 2048, 512, 64, 7
+# Modes with less than this share of the largest one's variance are left alone.
+_RIDGE = 1e-3
+
+
+def stein_corrected(bridge: Bridge, length: float) -> Bridge:
+    """With `(steps, points, points)` matrices, whose action on `z / std` leaves the residual."""
+    from scipy.integrate import cumulative_trapezoid
+    from scipy.interpolate import make_interp_spline
+
+    grid, steps, d = (
+        bridge.spec.training_grid,
+        spaced(bridge.law.steps + 1, _TIMES),
+        bridge.start.shape[-1],
+    )
+    # With a correction of zero, these bridges and the calibration's share one compiled program.
+    points = int(np.prod(grid))
+    bridge = replace(bridge, stein=np.zeros((bridge.law.steps, points, points), np.float32))
+    # The residual is mostly quadratic, so in antithetic pairs its product with `z` cancels.
+    noises = [WhiteNoise(random_key(bridge.spec.seed, Stream.SURVEY, 5, k), True) for k in (0, 1)]
+    free = free_states(bridge, grid, _FREE_PATHS, steps, noises[0])
+    # The operator will act on its own bridges, which are a little rougher than free paths.
+    bridged = bridge_states(bridge, free[:_BRIDGES, -1], steps, noises[1])
+    free, states = (x.reshape(len(x), len(steps), -1, d).swapaxes(0, 1) for x in (free, bridged))
+    centred = ((free - free[0, 0].mean(axis=0)) / length).astype(np.float32)
+    kernels = np.array([_mean_kernel(points) for points in centred], float)
+    # By Itô's isometry; a sample covariance would be far noisier.
+    covariances = cumulative_trapezoid(kernels, steps, axis=0) / steps[1:, None, None]
+    matrices = [np.zeros_like(kernels[0])]
+    for step, x, kernel, covariance in zip(
+        steps[1:], states[1:], kernels[1:], covariances, strict=True
+    ):
+        z = np.float32(x - states[0])
+        learned = np.asarray(_residuals(bridge.residual(grid), step - 1, z))
+        scores = z * bridge.instants.inverse_std[step - 1]
+        leaning = np.tensordot(learned, scores, ([0, 2], [0, 2])) / (_BRIDGES * d)
+        ridge = _RIDGE * np.linalg.norm(covariance, 2) * np.eye(len(covariance))
+        matrices.append((leaning - covariance + kernel) @ np.linalg.inv(covariance + ridge))
+    line = make_interp_spline(steps, np.array(matrices), k=1)
+    return replace(bridge, stein=line(np.arange(1, bridge.law.steps + 1)).astype(np.float32))
+
+
+@compiled
+def _mean_kernel(points: Float[Array, "n points d"]) -> Array:
+    def add(total: Array, rows: Array) -> tuple[Array, None]:
+        return total + kernel_between(rows, rows).sum(axis=0), None
+
+    zeros = jnp.zeros((points.shape[1],) * 2, points.dtype)
+    parts = points.mT.reshape(-1, _PART, *points.shape[:0:-1])
+    return jax.lax.scan(add, zeros, parts)[0] / len(points)
+
+
+@compiled_loop
+def _residuals(residual: Residual, i: Array, z: Array) -> Array:
+    return jax.lax.map(partial(residual, i), z.reshape(-1, _PART, *z.shape[1:])).reshape(z.shape)

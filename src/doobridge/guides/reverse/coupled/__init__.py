@@ -1,0 +1,1 @@
+"""The auxiliary bridge of a field whose drift couples its points."""

@@ -1,0 +1,54 @@
+"""Simulation-based calibration of guided paths, for observations that no weights can correct.
+
+Free ends are observed as the data were, and each is ranked among the guided ends for its own data.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from doobridge.errors import InputError
+from doobridge.guides.forward.guided import Scheme
+from doobridge.inference.noisy_ends.linearisation import Proposal, fit_guide
+
+_DIRECTIONS, _TRUTHS, _ROUNDS = 16, (4, 24), 3
+# In standard errors: a score that calls for more truths, and one that fails after them all.
+_DOUBTFUL, _FAILED = 2.0, 3.5
+
+
+def calibrate_guide(proposal: Proposal, random: np.random.Generator) -> tuple[float, float]:
+    """The RMS error of the truths in their draws' own deviations, which should be 1, and its
+    standard error.
+    """
+    problem = replace(proposal.problem, has_detail=False, least_level=proposal.tolerance.level)
+    solver, observation, squares = problem.solver, problem.observation, []
+    truths = solver.ends(solver.solve(solver.draw(problem.paths, random))[-1])
+    for truth in truths[np.isfinite(truths).all(axis=1)][: _TRUTHS[1]]:
+        data = np.where(problem.seen, truth, 0)
+        data[problem.seen] += random.normal(0, problem.least_level * problem.unit)
+        seen = replace(observation, values=data.reshape(solver.shape))
+        fitted = fit_guide(
+            replace(problem, observation=seen), random, like=proposal, rounds=_ROUNDS
+        )
+        draws = solver.ends(fitted.run(Scheme.PLAIN, random).states[-1]) - truth
+        squares.append(_square_scores(draws[np.isfinite(draws).all(axis=1)] / problem.std))
+        mean, error = np.mean(scores := np.concatenate(squares)), np.sqrt(2 / len(scores))
+        if len(squares) >= _TRUTHS[0] and abs(np.log(mean)) < _DOUBTFUL * error:
+            break
+    if not abs(np.log(mean)) < _FAILED * error:
+        raise InputError(
+            "the observation is too precise for so nonlinear a process: no weights can correct the "
+            f"guided paths, and on simulated data their error is {np.sqrt(mean):.2f} times their "
+            "own spread. Give a larger `noise`, or observe fewer points"
+        )
+    return float(np.sqrt(mean)), float(error / 2)
+
+
+def _square_scores(errors: np.ndarray) -> np.ndarray:
+    """Of the rank of zero among half of the `errors`, along the other half's widest directions."""
+    one, other = np.array_split(errors, 2)
+    _, sizes, axes = np.linalg.svd(one - one.mean(axis=0), full_matrices=False)
+    axes = axes[sizes > 1e-5 * sizes[0]][:_DIRECTIONS]
+    scores = special.ndtri((np.arange(len(other) + 1) + 0.5) / (len(other) + 1)) ** 2
+    return scores[np.sum(other @ axes.T < 0, axis=0)] / scores.mean()

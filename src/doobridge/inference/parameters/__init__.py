@@ -1,0 +1,1 @@
+"""A process's parameters from observed ends, by indirect inference."""

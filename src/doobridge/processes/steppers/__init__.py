@@ -1,0 +1,1 @@
+"""Time steppers: each advances one state of a process by one step."""
