@@ -10,8 +10,9 @@ import numpy as np
 from typer import Argument, Context, Option
 
 import doobridge as db
-from doobridge.cli import options, outputs, results
-from doobridge.cli.ends import Ends, plain_ends, prepared_ends, read_pairs
+from doobridge.cli import drawing, options, outputs, results
+from doobridge.cli.ends import Ends, ExactMeans, plain_ends, prepared_ends, read_pairs, refuse_repeats
+from doobridge.cli.finishing import Finishing
 from doobridge.cli.inputs import choose, kind_of_ends, open_file
 from doobridge.cli.options import DomainName
 from doobridge.cli.plotting import animation_writer
@@ -38,6 +39,8 @@ class _Job:
     noise: float = 0.0
     pairs: Any = "independent"
     is_animated: bool = False
+    view: Any = None
+    finishing: Finishing = Finishing()
 
 
 def bridge(
@@ -80,7 +83,14 @@ def bridge(
     duration: options.Duration = 1.0,
     steps: options.Steps = 100,
     iterations: options.Iterations = None,
+    exact_means: ExactMeans = False,
+    flip_y: drawing.FlipY = False,
+    magnify: drawing.Magnify = 1.0,
+    plane: drawing.Plane = None,
+    links: drawing.Links = None,
+    scale_bar: drawing.ScaleBar = None,
 ) -> None:
+    refuse_repeats(context)
     if target is None and pairs is None and None in (from_name, to_name):
         raise InputError("give two files, or one file with --from and --to")
     members, planar = members or pairs is not None, domain is not None and domain.is_planar
@@ -117,7 +127,10 @@ def bridge(
     noise = arguments.finite("--noise", noise) * ready.scale
     n = n if isinstance(pairing, str) else max(n, len(pairing))  # each given pair has a path
     keeping = Keeping(n, memory, tuple(formats or ()), summaries_only)
-    job = _Job(chosen, keeping, seed, fitting | options.training(iterations), noise, pairing)
+    view = drawing.view_of(ready.targets.shape[1:], flip_y, magnify, plane, links, scale_bar)
+    finishing = Finishing.of(ready, how, exact_means) if chosen.is_driftless else Finishing()
+    fitting |= options.training(iterations)
+    job = _Job(chosen, keeping, seed, fitting, noise, pairing, view=view, finishing=finishing)
     summary: dict[str, Any] = {"start": first.source, "target": last.source}
     summary |= {"observed": observed, "part": part}
     summary |= {"from": first.summary(), "to": last.summary(), "options": how}
@@ -130,11 +143,13 @@ def demo(
     n: options.Count = 64,
     seed: options.Seed = 0,
     iterations: options.Iterations = None,
+    flip_y: drawing.FlipY = False,
 ) -> None:
     start, target = butterfly(span=0.92, tail=0.85), butterfly(span=1.14, tail=1.25)
     ends = Ends(start[None], target[None], ("start", "target"), Kind.CLOSED)
     fitting = {"domain": db.Circle(), "duration": 1.0, "steps": 100} | options.training(iterations)
-    job = _Job(ProcessOptions.of("kunita"), Keeping(n), seed, fitting, is_animated=True)
+    view = drawing.view_of(start.shape, flip_y)
+    job = _Job(ProcessOptions.of("kunita"), Keeping(n), seed, fitting, is_animated=True, view=view)
     _run(context, out, ends, job, {"start": "generated", "target": "generated"})
 
 
@@ -142,14 +157,21 @@ def _run(context: Context, out: Path, ends: Ends, job: _Job, summary: dict[str, 
     began, names = time.perf_counter(), [*job.keeping.names, "model.bridge"]
     with outputs.opened(context, out, "result", names + ["bridge.gif"] * job.is_animated) as output:
         job.keeping.check(output.staging.folder, ends.targets[0], job.fitting["steps"])
-        model, blocks = _bridged(ends, job, summary, output.staging.checkpoints)
+        bridged = job.finishing.to_bridge(ends)
+        model, blocks = _bridged(bridged, job, summary, output.staging.checkpoints)
+        blocks = job.finishing.applied(blocks, ends, job.seed)
+        summary |= job.finishing.summary()
         model.notes = {"preparation": summary["options"]} if summary.get("options") else {}
-        checked = {"check": _quick_check(model, job.seed).as_dict()} if model.steps > 1 else {}
-        first, counts = results.write_paths(output, model, blocks, ends, job.keeping)
+        model.notes |= {"shape_alone": True} if job.finishing.superimposes else {}
+        report = _quick_check(model, job.seed) if model.steps > 1 else None
+        checked = {"check": report.as_dict()} if report else {}
+        first, counts = results.write_paths(output, model, blocks, ends, job.keeping, job.view)
+        sampler = f"Quick check {report.summary}" if report else "one step, with nothing to check"
+        outputs.tell_evidence(sampler, counts["validation"])
         summary |= {"n": job.keeping.n, "seed": job.seed, "noise": job.noise, **counts, **checked}
         files: Writers = {"model.bridge": model.save}
         if job.is_animated:
-            files["bridge.gif"] = animation_writer(first, kind=ends.kind)
+            files["bridge.gif"] = animation_writer(first, kind=ends.kind, view=job.view)
         summary["seconds"] = round(time.perf_counter() - began, 1)
         results.finish(output, model, ends.summary() | summary, files)
 
@@ -164,7 +186,6 @@ def _quick_check(model: "db.Model", seed: int) -> "db.Calibration":
                 f"the bridges have a wrong law on this grid, and their check {report.summary}. "
                 "Use `fit` with more --points or --iterations, or a process with less distortion"
             )
-    outputs.tell(f"Quick check {report.summary}")
     return report
 
 
@@ -194,8 +215,9 @@ def _bridged(
         (start,), (target,) = ends.starts, ends.targets
         # An inexact target is not where the paths end; sampling trains for their ends if it must.
         end = target if job.noise == 0 and ends.seen.all() else None
+        noise = job.noise / job.finishing.growth
         model = db.fit(process, start, target=end, **fitting)
-        return model, model.stream(target, n, noise=job.noise, observed=ends.seen, **sampling)
+        return model, model.stream(target, n, noise=noise, observed=ends.seen, **sampling)
     model = db.fit(process, starts=ends.starts, **fitting)
     names = [summary[end]["specimens"] for end in ("from", "to")]
     summary["pairing"] = "independent" if isinstance(job.pairs, str) else "given"

@@ -1,23 +1,43 @@
 """From the shapes that were named to the arrays that are bridged."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from typer import Context, Option
 
 from doobridge.cli.inputs import Choice, as_observed, check_units, complete
-from doobridge.cli.outputs import tell
+from doobridge.cli.outputs import tell, untested
 from doobridge.errors import InputError
+from doobridge.results.moments import Sampled
+from doobridge.shapes.finishing import error_of_mean
 from doobridge.shapes import Kind, Prepared, Shapes, prepare, prepare_groups
 from doobridge.shapes.metadata import read_rows
+
+ExactMeans = Annotated[
+    bool, Option("--exact-means", help="End at a group's mean itself, without its standard error.")
+]
+
+
+def refuse_repeats(context: Context) -> None:
+    """Of an option that is given twice, the parser would keep the last in silence."""
+    given = [word.partition("=")[0] for word in context.obj]
+    for option in ("--from", "--to"):
+        if given.count(option) > 1:
+            raise InputError(
+                f"{option} is given {given.count(option)} times, and a bridge has two ends. For "
+                "shapes at several times, use `doobridge series SHAPES --time LABEL`"
+            )
 
 
 @dataclass(frozen=True, eq=False)
 class Ends:
     """Stacks of starts and targets, and what figures and the summary must know of them.
 
-    `scale` is what a length in the target's file is multiplied by.
+    `scale` is what a length in the target's file is multiplied by. `errors` are those of ends that
+    are groups' means, as from `error_of_mean`. `others` are the file's remaining specimens.
     """
 
     starts: np.ndarray
@@ -28,6 +48,8 @@ class Ends:
     faces: np.ndarray | None = None
     scale: float = 1.0
     steps: tuple[dict[str, Any], ...] = ()
+    errors: tuple[np.ndarray | None, np.ndarray | None] = (None, None)
+    others: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def seen(self) -> np.ndarray:
@@ -40,9 +62,21 @@ class Ends:
             "parts": {name: [rows.start + 1, rows.stop] for name, rows in self.parts.items()},
             "points": self.seen.size,
             "points_observed": int(self.seen.sum()),
+            "unobserved": (np.flatnonzero(~self.seen) + 1).tolist(),
             "aligned": any(step["step"] == "align" for step in self.steps),
             "preparation": self.steps,
         }
+
+    def tested(self, paths: Sampled) -> dict[str, Any]:
+        """What the paths' bands cover of the other specimens, for the summary."""
+        from doobridge.inference.specimens.held_out import between_ends
+
+        if not self.others or self.kind is None:
+            return untested("there are no other shapes in the start's file")
+        try:
+            return between_ends(paths, self.others, self.kind).as_dict()
+        except InputError as error:
+            return untested(str(error))
 
 
 def prepared_ends(
@@ -77,7 +111,20 @@ def prepared_ends(
     except InputError as error:
         raise InputError(f"from {start.source} to {target.source}: {error}") from None
     parts = start.file.parts[start.first] if ready.kind is Kind.LANDMARKS else {}
-    return from_prepared(ready, (start.label, target.label), steps, parts=parts, faces=faces[0])
+    ends = from_prepared(ready, (start.label, target.label), steps, parts=parts, faces=faces[0])
+    ends = replace(ends, others=others.subset(set(others) - set(start.members)))
+    if members:
+        return ends
+    errors = group_error(start, ready.start, how), group_error(target, ready.target, how)
+    return replace(ends, errors=errors)
+
+
+def group_error(group: Choice, mean: np.ndarray, how: dict[str, Any]) -> np.ndarray | None:
+    """That of the group's prepared mean. One with unobserved points is left to the bridge."""
+    if len(group.members) == 1 or np.isnan(mean).any():
+        return None
+    members = [prepare(mean, x, keep_start=True, **how).target for x in group.members.values()]
+    return error_of_mean(np.array(members))
 
 
 def from_prepared(
@@ -97,13 +144,14 @@ def plain_ends(
     """Functions and fields, which are taken as they are."""
     starts, targets = stack_of(start), stack_of(target)
     steps = [_mean_step(end) for end in (start, target) if len(end.members) > 1 and not members]
+    first, last = (error_of_mean(x) if len(x) > 1 and not members else None for x in (starts, targets))
     if not members:
         starts = starts.mean(axis=0)[None]
         targets = as_observed(targets.mean(axis=0), observed, target.source)[None]
     complete(starts.mean(axis=0), start.source)
     if members:
         complete(targets.mean(axis=0), target.source)
-    return Ends(starts, targets, (start.label, target.label), kind, steps=tuple(steps))
+    return Ends(starts, targets, (start.label, target.label), kind, steps=tuple(steps), errors=(first, last))
 
 
 def stack_of(choice: Choice) -> np.ndarray:

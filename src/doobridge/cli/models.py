@@ -1,5 +1,6 @@
 """`fit`, `sample` and `check`: the steps of a bridge, one at a time."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,8 +9,9 @@ import typer
 from typer import Argument, Option
 
 import doobridge as db
-from doobridge.cli import options, outputs, results
-from doobridge.cli.ends import Ends, from_prepared, stack_of
+from doobridge.cli import drawing, options, outputs, results
+from doobridge.cli.ends import Ends, ExactMeans, from_prepared, group_error, refuse_repeats, stack_of
+from doobridge.cli.finishing import Finishing
 from doobridge.cli.inputs import as_observed, choose, complete, open_file
 from doobridge.cli.options import DomainName
 from doobridge.cli.problems import ProcessOptions, make_domain, own_process
@@ -20,6 +22,7 @@ from doobridge.shapes.writing import write_blocks
 from doobridge.storage.staging import Staging
 from doobridge.storage.stored import Stored
 
+_SAMPLER = "see the diagnostics above; `doobridge check` tests the law of this model"
 _STATUS = {"passed": 0, "failed": 1, "inconclusive": 3}
 
 
@@ -49,6 +52,7 @@ def fit(
     iterations: options.Iterations = None,
     seed: options.Seed = 0,
 ) -> None:
+    refuse_repeats(context)
     numbers = {"rate": rate, "mean": mean, "diffusivity": diffusivity}
     chosen = ProcessOptions.of(process or "kunita", amplitude=amplitude, length=length, **numbers)
     first = choose(open_file(start, domain.is_planar, metadata), from_name, "--from", members)
@@ -94,7 +98,14 @@ def sample(
         bool, Option("--no-align", help="Take the target as it is, even for a model from bridge.")
     ] = False,
     process: options.OwnProcess = None,
+    exact_means: ExactMeans = False,
+    flip_y: drawing.FlipY = False,
+    magnify: drawing.Magnify = 1.0,
+    plane: drawing.Plane = None,
+    links: drawing.Links = None,
+    scale_bar: drawing.ScaleBar = None,
 ) -> None:
+    refuse_repeats(context)
     loaded, paths_alone = _load(model, process), out.suffix.lower() == ".npz"
     planar, how = loaded.domain.axes == 2, loaded.notes.get("preparation", {})
     how = how if how.get("align") and not no_align else {}
@@ -107,31 +118,42 @@ def sample(
         given = choose(own, from_name, "--from").whole("--from")
         given = db.prepare(loaded.start, given, keep_start=True, **how).target if how else given
     origin, names = loaded.start if given is None else given, (from_name or "start", last.label)
-    drawing = {"faces": file.faces[last.first], "parts": file.parts[last.first]}
+    drawn = {"faces": file.faces[last.first], "parts": file.parts[last.first]}
     kind = DomainName(type(loaded.domain).__name__.lower()).kind
-    ends = Ends(origin[None], end[None], names, kind, **drawing)  # type: ignore[arg-type]
+    ends = Ends(origin[None], end[None], names, kind, **drawn)  # type: ignore[arg-type]
     if how:
         ready = db.prepare(origin, end, keep_start=True, **how)
-        drawing["parts"] = drawing["parts"] if kind is Kind.LANDMARKS else {}
-        ends = from_prepared(ready, names, [], **drawing)
+        drawn["parts"] = drawn["parts"] if kind is Kind.LANDMARKS else {}
+        ends = from_prepared(ready, names, [], **drawn)
+        others = file.subset(set(file) - set(last.members))
+        ends = replace(ends, errors=(None, group_error(last, ready.target, how)), others=others)
     if not ends.seen.any():
         complete(end, last.source)
 
+    view = drawing.view_of(ends.targets.shape[1:], flip_y, magnify, plane, links, scale_bar)
+    is_finished = how and loaded.notes.get("shape_alone")
+    finishing = Finishing.of(ends, how, exact_means, loaded.start) if is_finished else Finishing()
+    bridged = finishing.to_bridge(ends)
+    given = None if given is None else bridged.starts[0]
     keeping, noise = Keeping(n, memory, tuple(formats or ()), summaries_only), noise * ends.scale
     if paths_alone and (formats or summaries_only):
         raise InputError("--format and --summaries-only need a folder as --out")
     where = (out.parent, out.name, [out.name]) if paths_alone else (out, "result", keeping.names)
     with outputs.opened(context, *where) as output:
         keeping.check(output.staging.folder, end, loaded.steps)
-        seeing: dict[str, Any] = {"start": given, "noise": noise, "observed": ends.seen}
-        blocks = loaded.stream(ends.targets[0], n, seed, memory=memory, progress=True, **seeing)
+        seeing: dict[str, Any] = {"start": given, "noise": noise / finishing.growth, "observed": ends.seen}
+        blocks = loaded.stream(bridged.targets[0], n, seed, memory=memory, progress=True, **seeing)
+        blocks = finishing.applied(blocks, ends, seed)
         if paths_alone:
             told = results.Told(blocks)
             output.staging.write({out.name: partial(write_blocks, blocks=told, n=n)})
             told.tell()
+            outputs.tell_evidence(_SAMPLER, outputs.untested("no result folder was asked for"))
             output.finish({})
             return
-        summary = ends.summary() | results.write_paths(output, loaded, blocks, ends, keeping)[1]
+        summary = ends.summary() | results.write_paths(output, loaded, blocks, ends, keeping, view)[1]
+        summary |= finishing.summary()
+        outputs.tell_evidence(_SAMPLER, summary["validation"])
         summary |= {"model": str(model), "target": last.source, "observed": observed}
         summary |= {"n": n, "seed": seed, "noise": noise, "part": part, "options": how}
         results.finish(output, loaded, summary | {"from": last.summary()}, {})
@@ -152,6 +174,7 @@ def check(
     with outputs.reporting(context, out, "check") as keep:
         report = loaded.check(n, seed, points=points, progress=True)
         print(report)
+        outputs.tell("This tests the sampler. `doobridge validate` tests a model on specimens")
         keep(
             {"model": str(model), "seed": seed} | report.as_dict(),
             lambda: db.plots.calibration(report),

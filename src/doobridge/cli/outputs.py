@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 import tempfile
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -19,11 +20,11 @@ from doobridge import __version__
 from doobridge.cli.problems import process_file
 from doobridge.cli.runtime import is_first_host
 from doobridge.errors import InputError
-from doobridge.storage.files import Writers, refusing, sha256
+from doobridge.storage.files import Writers, read_bytes, refusing, sha256
 from doobridge.storage.staging import Staging
 
 _LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy", "shapely")
-_INPUTS = ("start", "target", "targets", "model", "metadata", "pairs", "specimens", "observed")
+_INPUTS = ("start", "target", "targets", "model", "metadata", "pairs", "specimens", "observed", "tree", "links")
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,21 @@ class Output:
         self.staging.commit([name for name in outdated or [] if not _is_among(folder / name, kept)])
         if is_first_host():
             print(*(folder / name for name in self.staging.names if "/" not in name), sep="\n")
+
+    def earlier(self, *patterns: str) -> list[str]:
+        """Such files that an earlier result wrote here, which would not match the new summary."""
+        folder = self.staging.folder
+        try:
+            names = list(map(str, summary_in(folder).get("files", [])))
+        except (InputError, TypeError, ValueError):
+            return []
+        found = {path for pattern in patterns for path in folder.glob(pattern)}
+        return [name for name in names if folder / name in found]
+
+
+def summary_in(folder: Path) -> dict[str, Any]:
+    path = folder / "summary.json"
+    return dict(json.loads(read_bytes(path))) if path.exists() else {}
 
 
 @contextmanager
@@ -111,6 +127,23 @@ def _is_among(path: Path, others: list[Path]) -> bool:
 
 def tell(*lines: str) -> None:
     print(*lines, sep="\n", file=sys.stderr)
+
+
+def tell_evidence(sampler: str, validation: dict[str, Any]) -> None:
+    """A right sampler shows nothing about the model, so the two are said apart."""
+    tell(f"Sampler: {sampler}", f"Model: {validation['text']}")
+
+
+def untested(reason: str) -> dict[str, Any]:
+    """The `validation` of a summary, in the place of a test's own."""
+    return {"tested": False, "text": f"not tested on specimens: {reason}"}
+
+
+def caption(figure: Any, validation: dict[str, Any]) -> None:
+    """A figure travels without its summary, so it says itself where its bands are too narrow."""
+    if validation.get("covers") is False:
+        text = textwrap.fill(validation["text"], int(13 * figure.get_figwidth()))
+        figure.suptitle(text, x=0.01, ha="left", fontsize="small", parse_math=False)
 
 
 def _save_json(data: dict[str, Any], path: Path) -> None:

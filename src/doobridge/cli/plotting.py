@@ -9,8 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from doobridge.cli import options, outputs
-from doobridge.cli.inputs import open_file
+from doobridge.cli import drawing, options, outputs
 from doobridge.cli.results import Result
 from doobridge.errors import InputError
 from doobridge.shapes.writing import checked_suffix
@@ -49,7 +48,11 @@ def plot(
     ] = None,
     metadata: options.Metadata = None,
     by: Annotated[str | None, Option(help="Colour the specimens by this label.")] = None,
-    flip_y: Annotated[bool, Option("--flip-y", help="y points down, as in an image.")] = False,
+    flip_y: drawing.FlipY = False,
+    magnify: drawing.Magnify = 1.0,
+    plane: drawing.Plane = None,
+    links: drawing.Links = None,
+    scale_bar: drawing.ScaleBar = None,
 ) -> None:
     found = Result.read(result)
     if len(found.values) > (most := max(_MOST_BYTES // found.values[0].nbytes, 2)):
@@ -62,13 +65,12 @@ def plot(
         ]
         if len(figures) > 1:
             raise InputError(f"--out {out} holds one figure: name just one, or give a folder")
-    sample = None
-    source = specimens or summary.get("from", {}).get("file")
-    if Picture.MORPHOSPACE in (figures or []) or (not figures and source and Path(source).exists()):
-        if source is None:
-            raise InputError("a morphospace needs --specimens, a file of shapes")
-        metadata = metadata or (None if specimens else summary["from"]["metadata_file"])
-        sample = open_file(Path(source), found.values.ndim > 4, metadata, summary.get("part"))
+    view = drawing.view_of(found.values.shape[2:], flip_y, magnify, plane, links, scale_bar)
+    if "unobserved" in summary:
+        view = replace(view, unseen=[point - 1 for point in summary["unobserved"]])
+    sample, has_file = None, specimens or any(path.exists() for path in found.sources[:1])
+    if Picture.MORPHOSPACE in (figures or []) or (not figures and has_file):
+        sample = found.sample(specimens, metadata)
 
     names = {}
     for picture in figures or _fitting(found, len(sample or ())):
@@ -78,24 +80,24 @@ def plot(
         checked_suffix(names[picture], allowed)
     folder = found.file.parent if out is None else out.parent if is_file else out
 
-    spans, how = summary.get("parts", {}), summary.get("options", {})
+    spans, how = summary.get("parts", {}), found.options
     parts = {name: slice(first - 1, last) for name, (first, last) in spans.items()}
-    common = {"kind": summary.get("kind"), "parts": parts}
+    common = {"kind": summary.get("kind"), "parts": parts, "view": view}
     ends = {"names": tuple(summary.get("names", ("start", "target")))}
     space = {key: how.get(key, False) for key in ("keep_size", "reflect")}
-    space |= {"specimens": sample, "by": by, "kind": common["kind"]}
+    space |= {"specimens": sample, "by": by}
     keywords: dict[Picture, dict[str, Any]] = {
         Picture.OVERVIEW: common | ends,
         Picture.FILMSTRIP: common | {"frames": frames, "path": path - 1},
         Picture.TRAJECTORIES: common | ends | {"path": path - 1},
         Picture.BAND: common | ends | {"time": time, "level": level},
         Picture.UNCERTAINTY: common | {"time": time},
-        Picture.MORPHOSPACE: ends | space,
+        Picture.MORPHOSPACE: common | ends | space,
         Picture.DEFORMATION: common | {"time": time},
         Picture.ANIMATION: common,
     }
     with outputs.opened(context, folder, "+".join(names.values()), [*names.values()]) as output:
-        output.finish({n: _writer(found, p, flip_y, keywords[p]) for p, n in names.items()})
+        output.finish({n: _writer(found, p, keywords[p]) for p, n in names.items()})
 
 
 def _fitting(result: Result, specimens: int) -> list[Picture]:
@@ -107,31 +109,29 @@ def _fitting(result: Result, specimens: int) -> list[Picture]:
     return [picture for picture in Picture if picture not in unfit]
 
 
-def _writer(result: Result, picture: Picture, flip: bool, keywords: dict[str, Any]) -> Any:
+def _writer(result: Result, picture: Picture, keywords: dict[str, Any]) -> Any:
     from matplotlib.figure import Figure
 
     from doobridge import plots
 
     if picture is Picture.ANIMATION:
-        return animation_writer(result, flip, **keywords)
+        return animation_writer(result, **keywords)
     if picture is Picture.OVERVIEW:
         figure = plots.overview(result, faces=result.faces, **keywords)
     else:
         size = (12, 3.2) if picture is Picture.FILMSTRIP else (6.4, 5.8)
         figure = Figure(figsize=size, dpi=200, layout="constrained")
         getattr(plots, picture)(result, ax=figure.subplots(), **keywords)
-    for axes in figure.axes:
-        if flip and axes.get_ylabel() == "y":
-            axes.invert_yaxis()
+    if picture in (Picture.OVERVIEW, Picture.BAND, Picture.UNCERTAINTY):
+        outputs.caption(figure, result.summary.get("validation", {}))
     return partial(figure.savefig, bbox_inches="tight")
 
 
-def animation_writer(paths: Any, flip: bool = False, **drawing: Any) -> Callable[[Path], None]:
+def animation_writer(paths: Any, **how: Any) -> Callable[[Path], None]:
     from matplotlib.figure import Figure
 
     from doobridge import plots
 
     edges = {"left": 0.02, "right": 0.98, "bottom": 0.02, "top": 0.92}
     axes = Figure(figsize=(4.8, 4.4)).subplots(gridspec_kw=edges)
-    axes.yaxis.set_inverted(flip)
-    return partial(plots.animation(paths, axes, **drawing).save, writer="pillow", dpi=100)
+    return partial(plots.animation(paths, axes, **how).save, writer="pillow", dpi=100)

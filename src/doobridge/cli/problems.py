@@ -44,6 +44,11 @@ class ProcessOptions:
             raise InputError(f"--process {name} takes no {' or '.join(extra)}")
         return cls(name, given)
 
+    @property
+    def is_driftless(self) -> bool:
+        """Whether it has no say in a shape's pose and size, or in where a path is drawn to."""
+        return self.name in ("kunita", "learned", "brownian")
+
     def make(self, **defaults: float) -> "db.Process":
         if self.name not in _PROCESSES:
             return own_process(self.name)

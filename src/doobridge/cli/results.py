@@ -8,25 +8,30 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import doobridge as db
 from doobridge.cli.ends import Ends
+from doobridge.cli.inputs import open_file
 from doobridge.cli.options import Format
-from doobridge.cli.outputs import Output, tell
+from doobridge.cli.outputs import Output, caption, summary_in, tell
 from doobridge.cli.runtime import is_first_host
 from doobridge.errors import InputError
 from doobridge.results.moments import Moments
-from doobridge.shapes import Kind
+from doobridge.shapes import Kind, Shapes
 from doobridge.shapes.formats import arrays, meshes
 from doobridge.shapes.writing import path_writer
 from doobridge.storage.files import Writers, read_bytes, refusing
 from doobridge.storage.staging import Staging
 from doobridge.validation import arguments, limits
 
+if TYPE_CHECKING:
+    from doobridge.plots.view import View
+
 _DRAWN_PATHS = 256
+_OF_PATHS = ("paths.*", "moments.npz", "meshes.pvd", "meshes/*.vtu", "bridge.gif")
 # At least what a value takes in each kind of file.
 _BYTES = {"npz": 8, "tps": 16, "csv": 24}
 
@@ -89,7 +94,7 @@ class Told:
 
 
 def write_paths(
-    output: Output, model: "db.Model", blocks: Iterable["db.Paths"], ends: Ends, keeping: Keeping
+    output: Output, model: "db.Model", blocks: Iterable["db.Paths"], ends: Ends, keeping: Keeping, view: "View"
 ) -> tuple["db.Paths", dict[str, Any]]:
     """Write the files that come from the paths. Returns the first few, and their summary."""
     from doobridge import plots
@@ -123,12 +128,13 @@ def write_paths(
     if moments is not None and keeping.summaries_only:
         named = {name: np.asarray(getattr(moments, name)) for name in ("times", "n", "mean", "std")}
         files["moments.npz"] = partial(arrays.write_npz, named)
-    target = ends.targets[0] if len(ends.targets) == 1 else None
+    target, tested = ends.targets[0] if len(ends.targets) == 1 else None, ends.tested(first)
     drawing = {"names": ends.names, "kind": ends.kind, "parts": ends.parts, "faces": faces}
-    figure = plots.overview(first, target=target, **drawing)  # type: ignore[arg-type]
+    figure = plots.overview(first, target=target, view=view, **drawing)  # type: ignore[arg-type]
+    caption(figure, tested)
     output.staging.write(files | {"bridge.png": figure.savefig})
     counts = {"untangled_outlines": untangled, "share_without_crossings": 1 - crossing / keeping.n}
-    return first, (counts if is_outline else {}) | told.tell()
+    return first, (counts if is_outline else {}) | told.tell() | {"validation": tested}
 
 
 def _crossing(paths: "db.Paths") -> int:
@@ -157,22 +163,7 @@ def finish(output: Output, model: "db.Model", summary: dict[str, Any], files: Wr
         "trained_for_far_target": model.far_target is not None,
     }
     summary = settings | summary | {"files": output.staging.names}
-    output.finish({"summary.json": output.record(summary)}, _earlier_paths(output.staging.folder))
-
-
-def _earlier_paths(folder: Path) -> list[str]:
-    """The files of paths that an earlier result wrote, which would not match the new summary."""
-    try:
-        listed = list(map(str, _summary_in(folder).get("files", [])))
-    except (InputError, TypeError, ValueError):
-        return []
-    own = ("paths.*", "moments.npz", "meshes.pvd", "meshes/*.vtu", "bridge.gif")
-    return [name for name in listed if any(folder / name in folder.glob(kind) for kind in own)]
-
-
-def _summary_in(folder: Path) -> dict[str, Any]:
-    path = folder / "summary.json"
-    return dict(json.loads(read_bytes(path))) if path.exists() else {}
+    output.finish({"summary.json": output.record(summary)}, output.earlier(*_OF_PATHS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,6 +175,32 @@ class Result:
     values: np.ndarray
     faces: np.ndarray | None
     summary: dict[str, Any]
+    joined: list[list[str]] | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.summary.get("options", {})
+
+    @property
+    def pairs(self) -> list[list[str]]:
+        """The names of each path's start and target."""
+        names = [self.summary.get("names", ["start", "target"])] * len(self.values)
+        return self.summary.get("pairs", names)[: len(self.values)]
+
+    @property
+    def sources(self) -> list[Path]:
+        """The files that the ends came from."""
+        ends = [self.summary.get(end, {}) for end in ("from", "to")]
+        return [Path(end[key]) for end in ends for key in ("file", "metadata_file") if end.get(key)]
+
+    def sample(self, specimens: Path | None, metadata: Path | None) -> Shapes:
+        """The shapes in the file `specimens`, or else in the start's."""
+        own = self.summary.get("from", {})
+        if specimens is None:
+            if "file" not in own:
+                raise InputError("this result names no file of shapes: give one with --specimens")
+            specimens, metadata = Path(own["file"]), metadata or own["metadata_file"]
+        return open_file(specimens, self.values.ndim > 4, metadata, self.summary.get("part"))
 
     @classmethod
     def read(cls, path: Path) -> "Result":
@@ -198,7 +215,7 @@ class Result:
                 raise InputError(f"its values are {values.shape} and its times {times.shape}")
             if {values.dtype.kind, times.dtype.kind} - set("fiu"):
                 raise InputError("it does not hold numbers")
-            summary = _summary_in(file.parent) if file.name == "paths.npz" else {}
+            summary = summary_in(file.parent) if file.name == "paths.npz" else {}
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{file} is not a result of bridge or sample ({error})") from None
         return cls(file, times, values, found.get("faces"), summary)

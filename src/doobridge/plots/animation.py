@@ -7,16 +7,17 @@ from matplotlib.axes import Axes
 
 from doobridge.numerics.formulas import spaced
 from doobridge.plots.canvas import SPREAD, Canvas, Parts, given_or_new
+from doobridge.plots.view import View
 from doobridge.results.moments import Sampled
 
 _FRAMES, _PATHS, _PAUSE = 51, 6, 6
 
 
 def animation(
-    paths: Sampled, ax: Axes | None = None, *, kind: str | None = None, parts: Parts | None = None
+    paths: Sampled, ax: Axes | None = None, *, kind: str | None = None, parts: Parts | None = None, view: View | None = None
 ) -> FuncAnimation:
     """The first few paths running from start to target. Write it with `.save("name.gif")`."""
-    canvas, axes = Canvas.of(paths, kind, parts), given_or_new(ax, (4.8, 4.4))
+    canvas, axes = Canvas.of(paths, kind, parts, view), given_or_new(ax, (4.8, 4.4))
     flat = canvas.flat(paths.values[:_PATHS])
     canvas.draw_ends(axes, paths.values[0, [0, -1]], width=1.0)
     axes.update_datalim(flat.reshape(-1, 2))

@@ -14,8 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from doobridge.errors import InputError
+from doobridge.plots.view import View, round_length
 from doobridge.results.moments import Sampled
 from doobridge.shapes import Kind, kind_of
 from doobridge.shapes.names import printable
@@ -27,6 +29,9 @@ TIME_COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.88, 256)))
 SPREAD_COLOURS = ListedColormap(colormaps["magma"](np.linspace(0.92, 0.2, 256)))
 START, TARGET, SPREAD = "#440154", "#d55e00", "#2a788e"
 GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000")
+
+# A colour scale of spread runs from zero to this much of the largest, which is then not its darkest.
+HEADROOM = 1.1
 
 _DOTS = ("landmarks", "vertices")
 
@@ -40,18 +45,31 @@ class Canvas:
     kind: Kind
     plane: np.ndarray | None
     parts: Parts
+    view: View
+    start: np.ndarray
+    unseen: np.ndarray
 
     @classmethod
-    def of(cls, paths: Sampled, kind: str | None, parts: Parts | None = None) -> Self:
+    def of(
+        cls, paths: Sampled, kind: str | None, parts: Parts | None = None, view: View | None = None
+    ) -> Self:
         if paths.values.ndim != 4:
             raise InputError("this figure is for curves and landmarks; for a 2-D grid use `fields`")
-        start = paths.values[0, 0]
+        start, view = paths.values[:, 0].mean(axis=0), view or View()
+        view.check(*start.shape)
         plane = None if start.shape[1] == 1 else np.eye(2)
-        if start.shape[1] > 2:
+        if start.shape[1] == 3:
+            plane = view.frame(start)[:, :2]
+        elif start.shape[1] > 3:
             plane = np.linalg.eigh(np.cov(start.T, ddof=0))[1][:, :-3:-1]
-        return cls(Kind.named(kind) if kind else kind_of(start), plane, parts or {})
+        chosen = Kind.named(kind) if kind else kind_of(paths.values[0, 0])
+        return cls(chosen, plane, parts or {}, view, start, unseen_of(paths, view))
 
     def flat(self, states: np.ndarray) -> np.ndarray:
+        """Where `(..., points, d)` states are drawn."""
+        return self.projected(self.view.magnified(states, self.start))
+
+    def projected(self, states: np.ndarray) -> np.ndarray:
         if self.plane is not None:
             return states @ self.plane
         s = np.linspace(0, 1, states.shape[-2], endpoint=self.kind is not Kind.CLOSED)
@@ -82,6 +100,14 @@ class Canvas:
             drawn.set_clim(numbers.min(), numbers.max())
             style |= {"c": np.repeat(numbers, len(dots)), "norm": drawn.norm}
         axes.add_collection(drawn)
+        if len(self.view.links):
+            own = {key: style[key] for key in ("color", "cmap", "norm", "zorder") if key in style}
+            sides = flat[:, np.array(self.view.links)].reshape(-1, 2, 2)
+            links = LineCollection(list(sides), linewidths=width / 2, **own)
+            links.set_alpha(0.7 * style.get("alpha", 1))
+            if numbers is not None:
+                links.set_array(np.repeat(numbers, len(self.view.links)))
+            axes.add_collection(links)
         if len(dots):
             area = width * np.clip(120 / np.sqrt(len(dots)), 3, 16)
             x, y = flat[:, dots].reshape(-1, 2).T
@@ -89,8 +115,10 @@ class Canvas:
         return drawn
 
     def draw_ends(self, axes: Axes, ends: np.ndarray, width: float) -> list[Line2D]:
-        """Returns a handle for each, for a legend."""
-        for end, colour in zip(self.flat(ends), (START, TARGET), strict=True):
+        """Of the target, only what was seen. Returns a handle for each end, for a legend."""
+        ends = self.flat(ends)
+        ends = np.stack([ends[0], np.where(self.unseen[:, None], np.nan, ends[1])])
+        for end, colour in zip(ends, (START, TARGET), strict=True):
             self.draw(axes, end[None], width, color=colour, zorder=3)
         style: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 4}
         style = style if self.kind is Kind.LANDMARKS else {}
@@ -99,14 +127,32 @@ class Canvas:
     def dress(self, axes: Axes) -> Axes:
         axes.autoscale_view()
         axes.spines[["top", "right"]].set_visible(False)
+        if self.view.warning:
+            axes.text(1, 1, self.view.warning, transform=axes.transAxes, ha="right", va="top")
         if self.plane is None:
             axes.set(xlabel="share of the domain", ylabel="value")
             return axes
         axes.set_aspect("equal", adjustable="datalim")
-        names = ("x", "y") if len(self.plane) == 2 else ("principal axis 1", "principal axis 2")
+        names = self.view.axis_names(len(self.plane))
         axes.set(xlabel=names[0], ylabel=names[1])
         axes.locator_params(nbins=5)
+        if self.view.flip_y:
+            axes.yaxis.set_inverted(True)
+        if self.view.scale_bar is not None:
+            length = round_length(np.ptp(self.projected(self.start), axis=0).max() or 1)
+            bar = AnchoredSizeBar(axes.transData, length, "", "lower right", frameon=False, sep=3)
+            literal(bar.txt_label.get_children()[0], f"{length:g} {self.view.scale_bar}")
+            axes.add_artist(bar)
         return axes
+
+
+def unseen_of(paths: Sampled, view: View) -> np.ndarray:
+    """A mask of the target's points that the paths fill in."""
+    ends = paths.values[:, -1].reshape(len(paths.values), -1, paths.values.shape[-1])
+    if view.unseen is not None:
+        return np.isin(np.arange(ends.shape[1]), view.unseen)
+    differs = np.ptp(ends, axis=0).max(axis=1) > 1e-5 * np.ptp(ends[0], axis=0).max()
+    return differs & (not differs.all())
 
 
 def given_or_new(ax: Axes | None, size: tuple[float, float] = (6.4, 5.2)) -> Any:

@@ -17,6 +17,7 @@ from doobridge.plots.canvas import (
     one_path,
     step_at,
 )
+from doobridge.plots.view import View
 from doobridge.results.moments import Sampled
 from doobridge.shapes.warping import thin_plate
 from doobridge.validation import arguments
@@ -32,9 +33,10 @@ def filmstrip(
     path: int = 0,
     kind: str | None = None,
     parts: Parts | None = None,
+    view: View | None = None,
 ) -> Axes:
     """One path at evenly spaced times, side by side, over a few of the others."""
-    canvas, axes = Canvas.of(paths, kind, parts), given_or_new(ax, (12, 3))
+    canvas, axes = Canvas.of(paths, kind, parts, view), given_or_new(ax, (12, 3))
     shown = spaced(len(paths.times), arguments.whole("frames", frames, least=2))
     states = np.concatenate([one_path(paths, path)[None], paths.values[:_FAINT_PATHS]])
     flat = canvas.flat(states[:, shown])
@@ -60,12 +62,13 @@ def trajectories(
     names: tuple[str, str] = ("start", "target"),
     kind: str | None = None,
     parts: Parts | None = None,
+    view: View | None = None,
 ) -> Axes:
     """The tracks of that many points along one path, coloured by time."""
-    canvas, axes = Canvas.of(paths, kind, parts), given_or_new(ax)
+    canvas, axes = Canvas.of(paths, kind, parts, view), given_or_new(ax)
     states = one_path(paths, path)
     flat = canvas.flat(states)
-    chosen = farthest_first(flat[0], min(arguments.whole("points", points), flat.shape[1]))
+    chosen = farthest_first(canvas.flat(canvas.start), min(arguments.whole("points", points), flat.shape[1]))
     steps = np.stack([flat[:-1, chosen], flat[1:, chosen]], axis=2).reshape(-1, 2, 2)
     times = np.repeat((paths.times[1:] + paths.times[:-1]) / 2, len(chosen))
     tracks = LineCollection(list(steps), array=times, cmap=TIME_COLOURS, linewidths=0.7, zorder=4)
@@ -82,18 +85,20 @@ def deformation(
     time: float | None = None,
     kind: str | None = None,
     parts: Parts | None = None,
+    view: View | None = None,
 ) -> Axes:
     """A square grid over the start, warped by the thin-plate spline to the mean shape at `time`.
 
     By default that is the end.
     """
-    canvas = Canvas.of(paths, kind, parts)
+    canvas = Canvas.of(paths, kind, parts, view)
     if canvas.plane is None:
         raise InputError("a deformation grid is for shapes, not for functions")
     axes, step = given_or_new(ax), step_at(paths, time, len(paths.times) - 1)
     start, mean = paths.values[:, [0, step]].mean(axis=0)
+    mean = canvas.view.magnified(mean, start)
     chosen = farthest_first(start, min(len(start), _WARP_POINTS))
-    warp, flat = thin_plate(start[chosen], mean[chosen]), canvas.flat(start)
+    warp, flat = thin_plate(start[chosen], mean[chosen]), canvas.projected(start)
 
     cell = 1.15 * np.ptp(flat, axis=0).max() / (_GRID_LINES - 1)
     middle, counts = (flat.min(0) + flat.max(0)) / 2, np.ceil(np.ptp(flat, axis=0) / cell) + 2
@@ -101,9 +106,9 @@ def deformation(
     nodes = middle + np.stack(np.meshgrid(*ticks), axis=-1)
     # In 3-D the grid is a slice through the centroid.
     sheet = (nodes - flat.mean(axis=0)) @ canvas.plane.T + start.mean(axis=0)
-    warped = canvas.flat(warp(sheet.reshape(-1, start.shape[1]))).reshape(nodes.shape)
+    warped = canvas.projected(warp(sheet.reshape(-1, start.shape[1]))).reshape(nodes.shape)
     lines = [*warped[::6], *warped.swapaxes(0, 1)[::6]]
     axes.add_collection(LineCollection(lines, colors="0.6", linewidths=0.5))
-    canvas.draw(axes, canvas.flat(mean)[None], 1.3, color=SPREAD, zorder=3)
+    canvas.draw(axes, canvas.projected(mean)[None], 1.3, color=SPREAD, zorder=3)
     axes.set_title(f"From the start to the mean at time {paths.times[step]:.3g}", loc="left")
     return canvas.dress(axes)

@@ -1,5 +1,7 @@
 """The main figure: one path through time, and the spread over paths."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -16,6 +18,7 @@ from doobridge.plots.canvas import (
     legend,
 )
 from doobridge.plots.surfaces import fields, solids
+from doobridge.plots.view import View
 from doobridge.results.moments import Sampled
 
 _OUTLINES_IN_TIME, _MOST_PATHS = 11, 64
@@ -28,20 +31,23 @@ def overview(
     target: np.ndarray | None = None,
     kind: str | None = None,
     parts: Parts | None = None,
+    view: View | None = None,
     faces: np.ndarray | None = None,
 ) -> Figure:
     """Three panels for bridges between two shapes or functions; `names` label the two ends.
 
     Surfaces, landmarks in 3-D and fields get the figures of `solids` and `fields`.
-    `target` is what was observed, with NaN for the rest; by default, the first path's end.
+    `target` is what was observed, with NaN for the rest; by default, the paths' mean end.
     """
+    if target is not None and np.isnan(target).any():
+        view = replace(view or View(), unseen=np.flatnonzero(np.isnan(target[..., 0])).tolist())
     if paths.values.shape[-1] == 3 and (faces is not None or kind == "landmarks"):
-        return solids(paths, faces=faces, names=names)
+        return solids(paths, faces=faces, names=names, view=view)
     if paths.values.ndim == 5:
-        return fields(paths)
+        return fields(paths, view=view)
     values = paths.values[:_MOST_PATHS]
-    canvas = Canvas.of(paths, kind, parts)
-    ends = np.stack([values[0, 0], values[0, -1] if target is None else target])
+    canvas = Canvas.of(paths, kind, parts, view)
+    ends = np.stack([canvas.start, paths.values[:, -1].mean(axis=0) if target is None else target])
     width, height = np.ptp(canvas.flat(values[0]).reshape(-1, 2), axis=0)
     aspect = 0.75 if canvas.plane is None else np.clip(height / (width or 1), 0.6, 1.2)
     figure = Figure(figsize=(12, 1.25 + 3.6 * aspect), dpi=200, layout="constrained")
@@ -55,7 +61,7 @@ def overview(
     one.set_title("a   One path through time", loc="left")
 
     # Where the ends complete an observation, they are the news.
-    late = len(paths.times) // 2 if target is None or np.all(values[:, -1] == target) else -1
+    late = -1 if canvas.unseen.any() else len(paths.times) // 2
     canvas.draw(
         many,
         canvas.flat(values[:, late]),
@@ -74,6 +80,8 @@ def overview(
     _draw_gaps(gaps, paths.times, values)
 
     handles = [*lines, Line2D([], [], color=SPREAD, linewidth=0.8)]
+    if canvas.unseen.any():
+        names = names[0], f"{names[1]}, as far as seen"
     legend(figure, handles, (*names, "sampled paths"), loc="outside lower center", ncols=3)
     return figure
 

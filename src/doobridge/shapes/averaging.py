@@ -1,6 +1,8 @@
 """Many shapes in one frame, and their mean: generalised Procrustes analysis."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -36,26 +38,76 @@ def superimposed(
     return alignment.fit(mean_of(stack), first, kind)(stack)
 
 
-def morphospace_scores(
-    specimens: Mapping[str, np.ndarray], states: np.ndarray, kind: Kind, alignment: Alignment
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The principal components of the specimens and of `(n, points, d)` states, in radii, and
-    each one's share of the specimens' variance.
+@dataclass(frozen=True, eq=False)
+class Morphospace:
+    """The principal components of aligned specimens. A score is an RMS distance, in radii.
+
+    `stack` is the specimens in the frame of the first, and `shares` each axis's of their variance.
     """
-    is_free = kind is not Kind.LANDMARKS and {states.shape[1]} != set(map(len, specimens.values()))
-    stack = superimposed(specimens, kind, alignment, "elastic" if is_free else "auto")
-    mean, closed = filled(mean_of(stack), kind is Kind.CLOSED), kind is Kind.CLOSED
-    if states.shape[1] != len(mean) or is_free:
-        states = np.array([Curve(state, closed).even(len(mean)) for state in states])
-    if kind is not Kind.LANDMARKS:
-        states = np.array([_reordered(state, mean, kind, alignment, is_free) for state in states])
-    stack, states = (
-        np.array([alignment.fit(x, mean, kind)(x) for x in xs]) for xs in (stack, states)
-    )
-    unit = radius(mean) * np.sqrt(len(mean))
-    own, others = (np.nan_to_num(x - mean).reshape(len(x), -1) / unit for x in (stack, states))
-    _, spread, axes = np.linalg.svd(own, full_matrices=False)
-    return own @ axes.T, others @ axes.T, spread**2 / (np.sum(spread**2) or 1)
+
+    stack: np.ndarray
+    mean: np.ndarray
+    axes: np.ndarray
+    shares: np.ndarray
+    kind: Kind
+    alignment: Alignment
+    is_free: bool
+
+    @classmethod
+    def of(
+        cls, specimens: Mapping[str, np.ndarray], points: int, kind: Kind, alignment: Alignment
+    ) -> Self:
+        """For states of that many `points`. Curves with other numbers are resampled."""
+        is_free = kind is not Kind.LANDMARKS and {points} != set(map(len, specimens.values()))
+        stack = superimposed(specimens, kind, alignment, "elastic" if is_free else "auto")
+        mean = filled(mean_of(stack), kind is Kind.CLOSED)
+        stack = np.array([alignment.fit(shape, mean, kind)(shape) for shape in stack])
+        moves = np.nan_to_num(stack - mean).reshape(len(stack), -1)
+        _, spread, axes = np.linalg.svd(moves, full_matrices=False)
+        axes *= np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])[:, None]
+        shares = spread**2 / (np.sum(spread**2) or 1)
+        return cls(stack, mean, axes.reshape(-1, *mean.shape), shares, kind, alignment, is_free)
+
+    @property
+    def own_scores(self) -> np.ndarray:
+        return np.tensordot(np.nan_to_num(self.stack - self.mean), self.axes, [[1, 2]] * 2) / self._unit
+
+    def scores(self, states: np.ndarray) -> np.ndarray:
+        """Of `(n, points, d)` states in any frame."""
+        mean, kind = self.mean, self.kind
+        if states.shape[1] != len(mean) or self.is_free:
+            states = np.array([Curve(x, kind is Kind.CLOSED).even(len(mean)) for x in states])
+        if kind is not Kind.LANDMARKS:
+            states = np.array([_reordered(x, mean, kind, self.alignment, self.is_free) for x in states])
+        states = np.array([self.alignment.fit(x, mean, kind)(x) for x in states])
+        return replace(self, stack=states).own_scores
+
+    def shape(self, axis: int, score: float) -> np.ndarray:
+        return self.mean + score * self._unit * self.axes[axis]
+
+    @property
+    def _unit(self) -> float:
+        return (radius(self.mean) or 1) * np.sqrt(len(self.mean))
+
+
+def morphospace_for(
+    specimens: Mapping[str, np.ndarray], like: np.ndarray, kind: Kind, alignment: Alignment
+) -> tuple[list[str], Morphospace]:
+    """The names of the specimens that can be compared with the state `like`, and their space."""
+    (points, d), least = like.shape, 3
+    alike = {
+        name: shape
+        for name, shape in specimens.items()
+        if shape.shape[1] == d and np.isfinite(shape[:, 0]).sum() > d
+        if kind is not Kind.LANDMARKS or len(shape) == points
+    }
+    if len(alike) < least:
+        raise InputError(
+            f"a morphospace needs {least} specimens like the paths' shapes, not {len(alike)}"
+        )
+    # Functions are compared value by value.
+    how = (kind, alignment) if d > 1 else (Kind.LANDMARKS, Alignment(align=False))
+    return list(alike), Morphospace.of(alike, points, *how)
 
 
 def mean_of(stack: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from doobridge.shapes.cleaning import repeats
 from doobridge.shapes.collection import Shapes
 from doobridge.shapes.kinds import Kind
 from doobridge.shapes.names import listed
-from doobridge.shapes.preparation import Step, _is_mirrored, named_shapes, prepare
+from doobridge.shapes.preparation import Step, is_mirrored, named_shapes, prepare
 
 # What may happen to a curve on its way onto the mean's points.
 _CURVE_STEPS = {
@@ -147,9 +147,9 @@ def _unmirrored(
     mean = _mean(named, kind, match, Alignment(reflect=True))
     kind = Kind.LANDMARKS if match == "index" else kind
     mirror = np.where(np.arange(mean.shape[1]) == 0, -1.0, 1.0)
-    odd = [name for name, shape in named.items() if _is_mirrored(mean, shape, kind)]
+    odd = [name for name, shape in named.items() if is_mirrored(mean, shape, kind)]
     if 2 * len(odd) > len(named):
-        odd = [name for name, shape in named.items() if _is_mirrored(mean * mirror, shape, kind)]
+        odd = [name for name, shape in named.items() if is_mirrored(mean * mirror, shape, kind)]
     if odd:
         _note(steps, "reflect", "Reflected, as they were mirror images of the rest", odd)
     return named | {name: named[name] * mirror for name in odd}

@@ -98,7 +98,7 @@ def prepare(
     if lost := _numbers(np.isnan(target[:, 0])):
         _note(steps, "unobserved", f"The target lacks {_points(lost)}: unobserved", points=lost)
 
-    if align and not reflect and _is_mirrored(start, target, chosen):
+    if align and not reflect and is_mirrored(start, target, chosen):
         text = "The target's mirror image would fit far better. To allow it, ask to reflect"
         _note(steps, "mirror", text)
     if align:
@@ -119,11 +119,31 @@ def procrustes_mean(
     keep_size: bool = False,
     reflect: bool = False,
 ) -> np.ndarray:
-    """The mean of a mapping or list of shapes, in the units and frame of the first whole one."""
+    """The mean of a mapping or list of shapes, at their mean size, placed like the first whole one.
+
+    Of shapes from a file in which only some have a scale, those give the size.
+    """
     named = named_shapes(shapes)
     _check_match(match)
     chosen = _kind(kind, shapes, list(named.values()))
-    return mean_of(superimposed(named, chosen, Alignment(align, keep_size, reflect), match))
+    stack = superimposed(named, chosen, Alignment(align, keep_size, reflect), match)
+    mean = mean_of(stack)
+    if not align or keep_size:
+        return mean
+    scales = getattr(shapes, "scales", {})
+    ratios = [
+        (scales.get(name) is not None, _size(shape, chosen) / _size(aligned, chosen))
+        for (name, shape), aligned in zip(named.items(), stack, strict=True)
+    ]
+    growth = np.mean([ratio for is_scaled, ratio in ratios if is_scaled == max(ratios)[0]])
+    return mean + (growth - 1) * (mean - np.nanmean(mean, axis=0))
+
+
+def _size(shape: np.ndarray, kind: Kind) -> float:
+    """A curve's is that of even points along it, so that it does not depend on their spacing."""
+    if kind is Kind.LANDMARKS:
+        return radius(shape[np.isfinite(shape[:, 0])])
+    return radius(Curve(filled(shape, kind is Kind.CLOSED), kind is Kind.CLOSED).even(512))
 
 
 def named_shapes(shapes: Any) -> dict[str, np.ndarray]:
@@ -221,7 +241,7 @@ def _curves(
     return start, target, move
 
 
-def _is_mirrored(start: np.ndarray, target: np.ndarray, kind: Kind) -> bool:
+def is_mirrored(start: np.ndarray, target: np.ndarray, kind: Kind) -> bool:
     if kind is Kind.LANDMARKS:
         moves = [Alignment(reflect=reflect).fit(target, start) for reflect in (False, True)]
         plain, mirrored = (np.sqrt(np.nanmean((move(target) - start) ** 2)) for move in moves)

@@ -125,5 +125,5 @@ def order_like(curve: np.ndarray, other: np.ndarray, kind: Kind) -> np.ndarray:
     """The rows of a curve in the other's direction, from its first point, if clearly better so."""
     closed, order = kind is Kind.CLOSED, None
     if kind is not Kind.LANDMARKS:
-        order = better_order(filled(other, closed), filled(curve, closed), closed, Alignment())
+        order = better_order(filled(other, closed), filled(curve, closed), closed, Alignment(reflect=True))
     return np.arange(len(curve)) if order is None else order.indices(len(curve))

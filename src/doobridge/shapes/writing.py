@@ -94,10 +94,12 @@ def _as_text(block: Sampled, suffix: str, done: int, digits: int) -> Iterator[st
     if block.values.ndim != 4:
         raise InputError("paths on a 2-D grid can be written as .npz or .pvd alone")
     times, shapes, labels = [float(f"{time:.12g}") for time in block.times], {}, {}
+    joined = getattr(block, "joined", None)  # the names of each path's ends, if they differ
     for number, states in enumerate(block.values, done + 1):
+        ends = dict(zip(("start", "target"), joined[number - done - 1] if joined else (), strict=False))
         for time, state in zip(times, states, strict=True):
             name = f"path{number:0{digits}}_t{time!r}"
-            shapes[name], labels[name] = state, {"path": number, "time": time}
+            shapes[name], labels[name] = state, {"path": number, "time": time} | ends
     if suffix == ".tps":
         return tps.write(shapes)
     return islice(tables.write(shapes, labels), done > 0, None)  # one header

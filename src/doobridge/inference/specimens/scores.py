@@ -91,7 +91,8 @@ class HeldOut:
 
     def as_dict(self) -> dict[str, Any]:
         methods = {name: score.as_dict() for name, score in self.scores.items()}
-        about = {"held_out": self.what, "cases": self.cases, "level": LEVEL, "covers": self.covers}
+        about = {"tested": True, "text": self.summary, "held_out": self.what, "cases": self.cases}
+        about |= {"level": LEVEL, "covers": self.covers}
         return about | self.scores[OURS].as_dict() | {"methods": methods}
 
     def __str__(self) -> str:
