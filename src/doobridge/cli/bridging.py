@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +11,14 @@ from typer import Argument, Context, Option
 
 import doobridge as db
 from doobridge.cli import drawing, options, outputs, results
-from doobridge.cli.ends import Ends, ExactMeans, plain_ends, prepared_ends, read_pairs, refuse_repeats
+from doobridge.cli.ends import (
+    Ends,
+    ExactMeans,
+    plain_ends,
+    prepared_ends,
+    read_pairs,
+    refuse_repeats,
+)
 from doobridge.cli.finishing import Finishing
 from doobridge.cli.inputs import choose, kind_of_ends, open_file
 from doobridge.cli.options import DomainName
@@ -40,7 +47,7 @@ class _Job:
     pairs: Any = "independent"
     is_animated: bool = False
     view: Any = None
-    finishing: Finishing = Finishing()
+    finishing: Finishing = field(default_factory=Finishing)
 
 
 def bridge(

@@ -83,9 +83,7 @@ def complete(
             "files": output.staging.names,
         }
         summary |= {"n": n, "level": level, "seed": seed}
-        output.finish(
-            {"summary.json": output.record(summary)}, output.earlier("imputations/*.tps")
-        )
+        output.finish({"summary.json": output.record(summary)}, output.earlier("imputations/*.tps"))
 
 
 def _completed(
@@ -98,7 +96,8 @@ def _completed(
     for name in damaged:
         layouts[file[name].shape, str(file.parts[name])].append(name)
     done: dict[str, Completed] = {}
-    refused, samples = {}, []
+    refused: dict[str, str] = {}
+    samples = []
     for names in layouts.values():
         like = file[names[0]]
         try:

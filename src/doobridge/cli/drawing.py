@@ -1,5 +1,6 @@
 """The options of every command that draws shapes."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 FlipY = Annotated[bool, Option("--flip-y", help="y points down, as in an image.")]
 Magnify = Annotated[float, Option(help="Exaggerate differences in figures by this factor.")]
 Plane = Annotated[
-    str | None, Option("--view", help="In 3-D, two axes, as xz, or azimuth and elevation, as 30,20.")
+    str | None,
+    Option("--view", help="In 3-D, two axes, as xz, or azimuth and elevation, as 30,20."),
 ]
 Links = Annotated[
     str | None,
@@ -47,10 +49,10 @@ def _links(given: str) -> tuple[tuple[int, int], ...]:
         header, rows = read_rows(Path(given))
         # R writes its row numbers first.
         chains = [row[-2:] for row in [header, *rows]][not header[-1].strip().isdigit() :]
-    links = []
+    links: list[tuple[int, int]] = []
     for chain in chains:
         if len(chain) < 2 or not all(end.strip().isdecimal() for end in chain):
             raise InputError(f"--links: {'-'.join(chain)!r} is not two or more points' numbers")
         ends = [int(end) - 1 for end in chain]
-        links += zip(ends, ends[1:], strict=False)
+        links += itertools.pairwise(ends)
     return tuple(links)

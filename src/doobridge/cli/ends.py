@@ -12,8 +12,8 @@ from doobridge.cli.inputs import Choice, as_observed, check_units, complete
 from doobridge.cli.outputs import tell, untested
 from doobridge.errors import InputError
 from doobridge.results.moments import Sampled
-from doobridge.shapes.finishing import error_of_mean
 from doobridge.shapes import Kind, Prepared, Shapes, prepare, prepare_groups
+from doobridge.shapes.finishing import error_of_mean
 from doobridge.shapes.metadata import read_rows
 
 ExactMeans = Annotated[
@@ -144,14 +144,18 @@ def plain_ends(
     """Functions and fields, which are taken as they are."""
     starts, targets = stack_of(start), stack_of(target)
     steps = [_mean_step(end) for end in (start, target) if len(end.members) > 1 and not members]
-    first, last = (error_of_mean(x) if len(x) > 1 and not members else None for x in (starts, targets))
+    first, last = (
+        error_of_mean(x) if len(x) > 1 and not members else None for x in (starts, targets)
+    )
     if not members:
         starts = starts.mean(axis=0)[None]
         targets = as_observed(targets.mean(axis=0), observed, target.source)[None]
     complete(starts.mean(axis=0), start.source)
     if members:
         complete(targets.mean(axis=0), target.source)
-    return Ends(starts, targets, (start.label, target.label), kind, steps=tuple(steps), errors=(first, last))
+    return Ends(
+        starts, targets, (start.label, target.label), kind, steps=tuple(steps), errors=(first, last)
+    )
 
 
 def stack_of(choice: Choice) -> np.ndarray:

@@ -65,7 +65,10 @@ def export(
     found = replace(found, values=found.values[:n])
     if what is not Table.PATHS and found.values.ndim != 4:
         raise InputError(f"--what {what} is for curves and landmarks, not for a 2-D grid")
-    times, place = [float(f"{time:.12g}") for time in found.times], make_folder(out.parent) / out.name
+    times, place = (
+        [float(f"{time:.12g}") for time in found.times],
+        make_folder(out.parent) / out.name,
+    )
 
     if what is Table.PATHS:
         write_blocks(place, _blocks(found, steps), len(found.values), found.faces)
@@ -80,7 +83,9 @@ def export(
             points = np.arange(found.values.shape[2])
             header = ["time", *band_header(found.values.shape[-1])]
             rows: Any = (
-                [times[k], *row] for k in steps for row in band_rows(found.values[:, k], level, points)
+                [times[k], *row]
+                for k in steps
+                for row in band_rows(found.values[:, k], level, points)
             )
         elif what is Table.PAIRS:
             header = ["path", "start", "target"]

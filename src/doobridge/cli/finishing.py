@@ -29,7 +29,7 @@ class Finishing:
     def of(
         cls, ends: Ends, how: dict[str, Any], exact_means: bool, like: np.ndarray | None = None
     ) -> Self:
-        """`how` has the keywords of `prepare`. Sizes are brought to that of `like` or the starts."""
+        """`how` has the keywords of `prepare`. All take the size of `like` or the starts."""
         aligned, sizes = bool(how.get("align")), None
         if aligned and how["keep_size"]:
             like = ends.starts.mean(axis=0) if like is None else like
@@ -50,7 +50,9 @@ class Finishing:
         return any(error is not None for error in self.errors)
 
     def summary(self) -> dict[str, Any]:
-        errors = [0.0 if x is None else float(np.sqrt(np.sum(x**2, (0, -1)).mean())) for x in self.errors]
+        errors = [
+            0.0 if x is None else float(np.sqrt(np.sum(x**2, (0, -1)).mean())) for x in self.errors
+        ]
         return {"shape_alone": self.superimposes, "growth": self.growth, "standard_errors": errors}
 
     def to_bridge(self, ends: Ends) -> Ends:
@@ -65,6 +67,7 @@ class Finishing:
         is_outline = ends.kind is Kind.CLOSED and ends.starts.shape[-1] == 2
         for block in blocks:
             shares, mended = shares_of(block.times), 0
+            mends = self.has_errors and is_outline and block.crossing is not None
             for k, path in enumerate(block.values if self.superimposes or self.has_errors else ()):
                 pair = (0, 0) if block.pairs is None else block.pairs[k]
                 if self.superimposes:
@@ -75,9 +78,9 @@ class Finishing:
                     if error is not None:
                         move = np.tensordot(random.normal(size=len(error)), error, 1)
                         path += np.multiply.outer(weights.ravel(), move)
-                if self.has_errors and is_outline and block.crossing is not None:
+                if mends:
                     simple = untangled(path, _MENDING * radius(path[0]))
-                    mended += int((changed := (simple != path).any(axis=(1, 2))).sum())
-                    block.crossing[k] |= db.crosses_itself(simple[changed]).any() if changed.any() else False
+                    mended += int((simple != path).any(axis=(1, 2)).sum())
                     path[:] = simple
-            yield replace(block, untangled=block.untangled + mended)
+            crossing = None if mends else block.crossing
+            yield replace(block, untangled=block.untangled + mended, crossing=crossing)

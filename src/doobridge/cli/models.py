@@ -10,7 +10,14 @@ from typer import Argument, Option
 
 import doobridge as db
 from doobridge.cli import drawing, options, outputs, results
-from doobridge.cli.ends import Ends, ExactMeans, from_prepared, group_error, refuse_repeats, stack_of
+from doobridge.cli.ends import (
+    Ends,
+    ExactMeans,
+    from_prepared,
+    group_error,
+    refuse_repeats,
+    stack_of,
+)
 from doobridge.cli.finishing import Finishing
 from doobridge.cli.inputs import as_observed, choose, complete, open_file
 from doobridge.cli.options import DomainName
@@ -141,7 +148,11 @@ def sample(
     where = (out.parent, out.name, [out.name]) if paths_alone else (out, "result", keeping.names)
     with outputs.opened(context, *where) as output:
         keeping.check(output.staging.folder, end, loaded.steps)
-        seeing: dict[str, Any] = {"start": given, "noise": noise / finishing.growth, "observed": ends.seen}
+        seeing: dict[str, Any] = {
+            "start": given,
+            "noise": noise / finishing.growth,
+            "observed": ends.seen,
+        }
         blocks = loaded.stream(bridged.targets[0], n, seed, memory=memory, progress=True, **seeing)
         blocks = finishing.applied(blocks, ends, seed)
         if paths_alone:
@@ -151,7 +162,9 @@ def sample(
             outputs.tell_evidence(_SAMPLER, outputs.untested("no result folder was asked for"))
             output.finish({})
             return
-        summary = ends.summary() | results.write_paths(output, loaded, blocks, ends, keeping, view)[1]
+        summary = (
+            ends.summary() | results.write_paths(output, loaded, blocks, ends, keeping, view)[1]
+        )
         summary |= finishing.summary()
         outputs.tell_evidence(_SAMPLER, summary["validation"])
         summary |= {"model": str(model), "target": last.source, "observed": observed}

@@ -24,7 +24,18 @@ from doobridge.storage.files import Writers, read_bytes, refusing, sha256
 from doobridge.storage.staging import Staging
 
 _LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy", "shapely")
-_INPUTS = ("start", "target", "targets", "model", "metadata", "pairs", "specimens", "observed", "tree", "links")
+_INPUTS = (
+    "start",
+    "target",
+    "targets",
+    "model",
+    "metadata",
+    "pairs",
+    "specimens",
+    "observed",
+    "tree",
+    "links",
+)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A result's folder: written as the paths come, and read back."""
 
 import dataclasses
-import json
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -23,7 +22,7 @@ from doobridge.results.moments import Moments
 from doobridge.shapes import Kind, Shapes
 from doobridge.shapes.formats import arrays, meshes
 from doobridge.shapes.writing import path_writer
-from doobridge.storage.files import Writers, read_bytes, refusing
+from doobridge.storage.files import Writers, refusing
 from doobridge.storage.staging import Staging
 from doobridge.validation import arguments, limits
 
@@ -94,7 +93,12 @@ class Told:
 
 
 def write_paths(
-    output: Output, model: "db.Model", blocks: Iterable["db.Paths"], ends: Ends, keeping: Keeping, view: "View"
+    output: Output,
+    model: "db.Model",
+    blocks: Iterable["db.Paths"],
+    ends: Ends,
+    keeping: Keeping,
+    view: "View",
 ) -> tuple["db.Paths", dict[str, Any]]:
     """Write the files that come from the paths. Returns the first few, and their summary."""
     from doobridge import plots

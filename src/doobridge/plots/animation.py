@@ -14,7 +14,12 @@ _FRAMES, _PATHS, _PAUSE = 51, 6, 6
 
 
 def animation(
-    paths: Sampled, ax: Axes | None = None, *, kind: str | None = None, parts: Parts | None = None, view: View | None = None
+    paths: Sampled,
+    ax: Axes | None = None,
+    *,
+    kind: str | None = None,
+    parts: Parts | None = None,
+    view: View | None = None,
 ) -> FuncAnimation:
     """The first few paths running from start to target. Write it with `.save("name.gif")`."""
     canvas, axes = Canvas.of(paths, kind, parts, view), given_or_new(ax, (4.8, 4.4))

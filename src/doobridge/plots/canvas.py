@@ -30,7 +30,7 @@ SPREAD_COLOURS = ListedColormap(colormaps["magma"](np.linspace(0.92, 0.2, 256)))
 START, TARGET, SPREAD = "#440154", "#d55e00", "#2a788e"
 GROUP_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#000000")
 
-# A colour scale of spread runs from zero to this much of the largest, which is then not its darkest.
+# A colour scale of spread runs from zero to this much of the largest.
 HEADROOM = 1.1
 
 _DOTS = ("landmarks", "vertices")

@@ -22,7 +22,6 @@ from doobridge.plots.canvas import (
 )
 from doobridge.plots.view import View
 from doobridge.results.moments import Sampled
-from doobridge.shapes import Kind
 from doobridge.shapes.alignment import Alignment
 from doobridge.shapes.averaging import Morphospace, morphospace_for
 from doobridge.shapes.names import suggestion
@@ -53,7 +52,9 @@ def morphospace(
     """
     canvas, (_, _, points, d) = Canvas.of(paths, kind, parts, view), paths.values.shape
     groups = _groups(specimens, by)
-    alike, space = morphospace_for(specimens, canvas.start, canvas.kind, Alignment(True, keep_size, reflect))
+    alike, space = morphospace_for(
+        specimens, canvas.start, canvas.kind, Alignment(True, keep_size, reflect)
+    )
     shown = paths.values[:, spaced(len(paths.times), _TIMES)]
     shown = np.concatenate([shown.mean(axis=0)[None], shown[:_PATHS]])
     own, scores, shares = space.own_scores, space.scores(shown.reshape(-1, points, d)), space.shares
@@ -70,7 +71,10 @@ def morphospace(
     for end, colour in ((0, START), (-1, TARGET)):
         handles += axes.plot(*mean[end], "o", color=colour, markersize=8, mec="white", zorder=4)
     # An end that is a group has that group's entry already.
-    ends = [role if name in groups else name for role, name in zip(("start", "target"), names, strict=True)]
+    ends = [
+        role if name in groups else name
+        for role, name in zip(("start", "target"), names, strict=True)
+    ]
     legend_below(axes, handles, [*groups, "sampled paths", "mean path", *ends])
     axes.set(xlabel=f"PC 1 ({shares[0]:.0%})", ylabel=f"PC 2 ({shares[1]:.0%})")
     axes.set_aspect("equal", adjustable="datalim")
@@ -95,7 +99,9 @@ def _draw_extremes(axes: Axes, canvas: Canvas, space: Morphospace, scores: np.nd
         for corner, score in zip(ends, np.quantile(scores[:, axis], [0, 1]), strict=True):
             inset = axes.inset_axes((*corner, _INSET, _INSET))
             canvas.draw(inset, canvas.flat(canvas.start)[None], 0.4, color="0.75")
-            canvas.draw(inset, canvas.flat(turned(space.shape(axis, score)))[None], 0.5, color="0.1")
+            canvas.draw(
+                inset, canvas.flat(turned(space.shape(axis, score)))[None], 0.5, color="0.1"
+            )
             plain = replace(canvas, view=replace(canvas.view, magnify=1))
             plain.dress(inset).set_axis_off()
     if canvas.view.warning:

@@ -68,7 +68,9 @@ def trajectories(
     canvas, axes = Canvas.of(paths, kind, parts, view), given_or_new(ax)
     states = one_path(paths, path)
     flat = canvas.flat(states)
-    chosen = farthest_first(canvas.flat(canvas.start), min(arguments.whole("points", points), flat.shape[1]))
+    chosen = farthest_first(
+        canvas.flat(canvas.start), min(arguments.whole("points", points), flat.shape[1])
+    )
     steps = np.stack([flat[:-1, chosen], flat[1:, chosen]], axis=2).reshape(-1, 2, 2)
     times = np.repeat((paths.times[1:] + paths.times[:-1]) / 2, len(chosen))
     tracks = LineCollection(list(steps), array=times, cmap=TIME_COLOURS, linewidths=0.7, zorder=4)

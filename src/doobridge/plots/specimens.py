@@ -42,14 +42,19 @@ def completions(
     side = 5.5 if columns == 1 else 3.4
     figure = Figure(figsize=(side * columns, 0.5 + side * rows), dpi=150, layout="constrained")
     for number, (name, states) in enumerate(draws.items(), 1):
-        axes, missing = figure.add_subplot(rows, columns, number), np.ptp(states, axis=0).any(axis=1)
+        axes, missing = (
+            figure.add_subplot(rows, columns, number),
+            np.ptp(states, axis=0).any(axis=1),
+        )
         paths: Any = SimpleNamespace(values=states[:, None])
         canvas = Canvas.of(paths, kind, parts, replace(view or View(), unseen=()))
         flat = canvas.flat(states)
         mean = flat.mean(axis=0)
         draw_region(axes, region(canvas, flat, level))
         canvas.draw(axes, mean[None], 1.2, color=TARGET, zorder=3)
-        canvas.draw(axes, np.where(missing[:, None], np.nan, mean)[None], 1.5, color=_SEEN, zorder=4)
+        canvas.draw(
+            axes, np.where(missing[:, None], np.nan, mean)[None], 1.5, color=_SEEN, zorder=4
+        )
         canvas.dress(axes)
         literal(axes.set_title("", fontsize="small"), *textwrap.wrap(name, 40)[:2])
     handles = [Line2D([], [], color=_SEEN), Line2D([], [], color=TARGET), Patch(color=BAND)]

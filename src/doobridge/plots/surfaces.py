@@ -9,7 +9,15 @@ from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 
 from doobridge.numerics.formulas import spaced
-from doobridge.plots.canvas import HEADROOM, SPREAD, SPREAD_COLOURS, START, TARGET, literal, unseen_of
+from doobridge.plots.canvas import (
+    HEADROOM,
+    SPREAD,
+    SPREAD_COLOURS,
+    START,
+    TARGET,
+    literal,
+    unseen_of,
+)
 from doobridge.plots.steadying import variances
 from doobridge.plots.view import View, round_length
 from doobridge.results.moments import Sampled
@@ -18,7 +26,11 @@ _FRAMES = 5
 
 
 def solids(
-    paths: Sampled, *, faces: Any = None, names: tuple[str, str] = ("start", "target"), view: View | None = None
+    paths: Sampled,
+    *,
+    faces: Any = None,
+    names: tuple[str, str] = ("start", "target"),
+    view: View | None = None,
 ) -> Figure:
     """One path of a surface or of landmarks in 3-D, and the mean, coloured by the spread."""
     shown = spaced(len(paths.times), _FRAMES)
@@ -107,7 +119,9 @@ def fields(paths: Sampled, *, component: int = 0, view: View | None = None) -> F
     panels = figure.subplots(3, len(shown), squeeze=False)
     for row, (label, images), scale in zip(panels, rows.items(), scales, strict=True):
         for axes, image in zip(row, images, strict=True):
-            axes.imshow(image, cmap=scale.cmap, norm=scale.norm, origin="lower" if view.flip_y else "upper")
+            axes.imshow(
+                image, cmap=scale.cmap, norm=scale.norm, origin="lower" if view.flip_y else "upper"
+            )
             axes.set(xticks=[], yticks=[])
         row[0].set_ylabel(label)
     for axes, time in zip(panels[0], paths.times[shown], strict=True):

@@ -70,7 +70,10 @@ class Morphospace:
 
     @property
     def own_scores(self) -> np.ndarray:
-        return np.tensordot(np.nan_to_num(self.stack - self.mean), self.axes, [[1, 2]] * 2) / self._unit
+        return (
+            np.tensordot(np.nan_to_num(self.stack - self.mean), self.axes, ([1, 2], [1, 2]))
+            / self._unit
+        )
 
     def scores(self, states: np.ndarray) -> np.ndarray:
         """Of `(n, points, d)` states in any frame."""
@@ -78,7 +81,9 @@ class Morphospace:
         if states.shape[1] != len(mean) or self.is_free:
             states = np.array([Curve(x, kind is Kind.CLOSED).even(len(mean)) for x in states])
         if kind is not Kind.LANDMARKS:
-            states = np.array([_reordered(x, mean, kind, self.alignment, self.is_free) for x in states])
+            states = np.array(
+                [_reordered(x, mean, kind, self.alignment, self.is_free) for x in states]
+            )
         states = np.array([self.alignment.fit(x, mean, kind)(x) for x in states])
         return replace(self, stack=states).own_scores
 

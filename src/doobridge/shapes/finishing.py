@@ -61,7 +61,9 @@ class Sizes:
     def of(cls, shapes: np.ndarray, like: np.ndarray) -> Self:
         """A shape with missing points is measured on those that it has."""
         factors = 1 / onto_each(shapes, like).scale
-        return cls(np.where(np.isclose(factors, 1, 1e-12, 0), 1, factors), np.nanmean(shapes, 1)[:, None])
+        return cls(
+            np.where(np.isclose(factors, 1, 1e-12, 0), 1, factors), np.nanmean(shapes, 1)[:, None]
+        )
 
     def shrunk(self, shapes: np.ndarray) -> np.ndarray:
         return shapes + (1 / self.factors - 1) * (shapes - self.centres)

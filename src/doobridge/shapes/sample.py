@@ -40,7 +40,13 @@ class Sample:
     mirror: Mirror | None
 
     @classmethod
-    def of(cls, specimens: Any, like: np.ndarray | None = None, mirrors: bool = True) -> Self:
+    def of(
+        cls,
+        specimens: Any,
+        like: np.ndarray | None = None,
+        mirrors: bool = True,
+        kind: Kind | None = None,
+    ) -> Self:
         """From a stack, list or mapping: those with the points of `like`, or else of most.
 
         With `mirrors`, specimens that are mirror images of the others are reflected.
@@ -48,7 +54,7 @@ class Sample:
         named = alike(specimens, like)
         stack = np.array(list(named.values()))
         seen = np.isfinite(stack).all(axis=-1)
-        kind = getattr(specimens, "kind", None) or common_kind(list(stack))
+        kind = kind or getattr(specimens, "kind", None) or common_kind(list(stack))
         first = stack[seen.sum(axis=1).argmax()]
         if kind is not Kind.LANDMARKS:
             stack = np.array([shape[order_like(shape, first, kind)] for shape in stack])
@@ -125,5 +131,7 @@ def order_like(curve: np.ndarray, other: np.ndarray, kind: Kind) -> np.ndarray:
     """The rows of a curve in the other's direction, from its first point, if clearly better so."""
     closed, order = kind is Kind.CLOSED, None
     if kind is not Kind.LANDMARKS:
-        order = better_order(filled(other, closed), filled(curve, closed), closed, Alignment(reflect=True))
+        order = better_order(
+            filled(other, closed), filled(curve, closed), closed, Alignment(reflect=True)
+        )
     return np.arange(len(curve)) if order is None else order.indices(len(curve))

@@ -96,7 +96,9 @@ def _as_text(block: Sampled, suffix: str, done: int, digits: int) -> Iterator[st
     times, shapes, labels = [float(f"{time:.12g}") for time in block.times], {}, {}
     joined = getattr(block, "joined", None)  # the names of each path's ends, if they differ
     for number, states in enumerate(block.values, done + 1):
-        ends = dict(zip(("start", "target"), joined[number - done - 1] if joined else (), strict=False))
+        ends = dict(
+            zip(("start", "target"), joined[number - done - 1] if joined else (), strict=False)
+        )
         for time, state in zip(times, states, strict=True):
             name = f"path{number:0{digits}}_t{time!r}"
             shapes[name], labels[name] = state, {"path": number, "time": time} | ends

@@ -98,7 +98,7 @@ class Completion:
         return self._filled(shapes, back(self._mean[self.missing] + self._predicted(moves)))
 
     def draws(self, shape: np.ndarray, n: int, random: np.random.Generator) -> np.ndarray:
-        """`(n, points, d)`: from a Student distribution with the residuals' own covariance and tails."""
+        """`(n, points, d)`: Student-distributed with the residuals' covariance and tails."""
         moves, back = self._aligned(shape[None])
         count, prior = len(self._directions), _PRIOR_SPECIMENS
         noise = np.tensordot(random.normal(size=(n, count)), self._directions, 1)
@@ -161,8 +161,6 @@ class Completion:
         known = self.sample.seen[:, self.missing, None]
         residuals = residuals * known / np.sqrt(np.maximum(known.mean(axis=0), 1 / count))
         sizes = np.sqrt(np.mean(residuals**2, axis=(1, 2))) + 1e-12
-        self._directions = residuals / sizes[:, None, None]
-        self._deviations = np.sqrt(np.mean(self._directions**2, axis=(0, 2)))[:, None]
         novelty = np.log(self._novelty(self._seen[:count], own=True))
         centred = novelty - novelty.mean()
         # The slope of the logs, shrunk towards a half by one specimen's worth of a unit change.
@@ -170,6 +168,10 @@ class Completion:
         self._exponent = float(np.clip(slope, 0, 1))
         self._most_novel = np.exp(novelty.max())
         standard = sizes / np.exp(self._exponent * novelty)
+        # Only in part, as Student's weights do: residuals of one size would look too isotropic.
+        standard = np.sqrt(standard**2 + 3 * np.median(standard**2))
+        self._directions = residuals / (standard * np.exp(self._exponent * novelty))[:, None, None]
+        self._deviations = np.sqrt(np.mean(self._directions**2, axis=(0, 2)))[:, None]
         self._scale, self._freedom = _student(self._directions, standard)
 
     def _novelty(self, seen: Moves, own: bool = False) -> np.ndarray:
@@ -193,7 +195,9 @@ def _student(directions: Moves, sizes: np.ndarray) -> tuple[float, float]:
     # Each residual under the covariance of the others, as a new specimen's will be.
     squares = (count - 1 + _PRIOR_SPECIMENS) * leverages / (1 - np.minimum(leverages, 0.99))
     levels = np.array([0.5, LEVEL])
-    observed = np.quantile((squares * sizes**2)[squares > 0], levels) if squares.any() else [1e-24] * 2
+    observed = (
+        np.quantile((squares * sizes**2)[squares > 0], levels) if squares.any() else [1e-24] * 2
+    )
     scales = np.sqrt(observed / (d * special.fdtri(d, _FREEDOM[:, None], levels)))
     best = np.abs(np.log(scales[:, 0] / scales[:, 1])).argmin()
     return scales[best, 1], _FREEDOM[best]

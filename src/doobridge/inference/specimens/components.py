@@ -1,4 +1,4 @@
-"""Variance components: the weights `w ≥ 0` with which `N(0, Σ wⱼ Cⱼ)` best predicts held-out data."""
+"""Variance components: the weights `w ≥ 0` with which `N(0, Σ wⱼ Cⱼ)` best predicts new data."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -42,7 +42,7 @@ def fitted_weights(
         met, expected = np.zeros((2, len(weights)))
         for fold in folds:
             parts = [*shared, *fold.own]
-            precision = _inverse(sum(w * part for w, part in zip(weights, parts, strict=True)))[0]
+            precision = _inverse(weights, parts)[0]
             pulls = fold.residuals @ precision
             scatter = pulls.T @ pulls
             met += fold.worth * np.array([np.vdot(scatter, part) for part in parts])
@@ -59,16 +59,15 @@ def log_score(shared: Sequence[np.ndarray], folds: Sequence[Fold], weights: np.n
     """The mean log density of a residual."""
     total = 0.0
     for fold in folds:
-        parts = zip(weights, [*shared, *fold.own], strict=True)
-        precision, log_determinant = _inverse(sum(w * part for w, part in parts))
+        precision, log_determinant = _inverse(weights, [*shared, *fold.own])
         squares = np.sum(fold.residuals @ precision * fold.residuals, axis=1)
         total -= np.sum(squares + log_determinant + len(precision) * np.log(2 * np.pi)) / 2
     return total / sum(len(fold.residuals) for fold in folds)
 
 
-def _inverse(covariance: np.ndarray) -> tuple[np.ndarray, float]:
+def _inverse(weights: np.ndarray, parts: list[np.ndarray]) -> tuple[np.ndarray, float]:
     from scipy.linalg import lapack
 
-    root = np.linalg.cholesky(covariance)
+    root = np.linalg.cholesky(np.asarray(sum(w * x for w, x in zip(weights, parts, strict=True))))
     lower = np.tril(lapack.dpotri(root, lower=True)[0])
     return lower + np.tril(lower, -1).T, 2 * np.log(root.diagonal()).sum()

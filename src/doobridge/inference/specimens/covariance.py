@@ -62,7 +62,9 @@ class FieldCovariance:
         places = sample.mean if places is None else places
         moves, d = sample.shapes - sample.mean, places.shape[1]
         region = (places + moves).reshape(-1, d)
-        region = np.vstack([places[spaced(len(places), _REGION)], region[spaced(len(region), _REGION)]])
+        region = np.vstack(
+            [places[spaced(len(places), _REGION)], region[spaced(len(region), _REGION)]]
+        )
         lattice = _Lattice.over(region, np.sqrt(2 * moves.var(axis=0, ddof=1).mean()))
         fit = _fitted(sample, places, lattice)
 
@@ -145,7 +147,10 @@ def _fitted(sample: Sample, places: np.ndarray, lattice: _Lattice) -> _Fit:
 
     roots = [_root(centres, length * lattice.width) for length in _LENGTHS]
     roots = [part for root in roots for part in _parities(root, centres, sample)]
-    kernels, parities = [_outer(_flat(root) @ seen.T) for root in roots], len(roots) // len(_LENGTHS)
+    kernels, parities = (
+        [_outer(_flat(root) @ seen.T) for root in roots],
+        len(roots) // len(_LENGTHS),
+    )
     shared, groups = [*kernels, *details], [*np.arange(len(roots)) % parities, -1, -1]
     plain = [*np.reshape(kernels, (-1, parities, *kernels[0].shape)).sum(axis=1), *details]
     folds = [Fold(data * np.sqrt(count / (count - 1)), (count - 1) / count, [])]

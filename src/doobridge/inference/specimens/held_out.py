@@ -1,4 +1,4 @@
-"""Tests on specimens that a model has not seen, beside the methods that morphometricians use now."""
+"""Tests on specimens that a model has not seen, beside the usual methods."""
 
 from collections.abc import Mapping, Sequence
 
@@ -106,7 +106,9 @@ def _score_rivals(result: HeldOut, rest: Sample, gap: np.ndarray, truths: np.nda
 def held_out_specimens(sample: Sample) -> HeldOut:
     """Each whole specimen, under the covariance that is learned from the other folds."""
     if len(sample) < _SPECIMEN_FOLDS:
-        raise InputError(f"holding out specimens needs {_SPECIMEN_FOLDS}, and there are {len(sample)}")
+        raise InputError(
+            f"holding out specimens needs {_SPECIMEN_FOLDS}, and there are {len(sample)}"
+        )
     result, d = HeldOut.of("the points of held-out specimens", [BROWNIAN]), sample.mean.shape[1]
     order = np.random.default_rng(0).permutation(len(sample))
     for tested in np.array_split(order, _SPECIMEN_FOLDS):
@@ -131,8 +133,13 @@ def between_ends(paths: Sampled, specimens: Mapping[str, np.ndarray], kind: Kind
     if len(paths.values) < _LEAST_PATHS:
         raise InputError(f"a band needs {_LEAST_PATHS} paths")
     mean = paths.values.mean(axis=0)
-    shapes = [shape[order_like(shape, mean[0], kind)] for shape in alike(specimens, mean[0]).values()]
-    times, result = spaced(len(mean), _TIMES), HeldOut.of("the points of specimens between the ends")
+    shapes = [
+        shape[order_like(shape, mean[0], kind)] for shape in alike(specimens, mean[0]).values()
+    ]
+    times, result = (
+        spaced(len(mean), _TIMES),
+        HeldOut.of("the points of specimens between the ends"),
+    )
 
     def distances(shape: np.ndarray) -> np.ndarray:
         gaps = onto_each(shape, mean[times], mirrors=True)(shape) - mean[times]

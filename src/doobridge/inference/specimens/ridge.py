@@ -43,7 +43,10 @@ class Ridge:
     def left_out(self, values: np.ndarray, penalty: float) -> Float[np.ndarray, "count values"]:
         """Each specimen's residual under the fit to all the others."""
         scaled, m = self.modes / (self.spectrum + penalty), self.count
-        weights, diagonal = scaled @ (self.modes.T @ values), np.sum(scaled * self.modes, 1)[:, None]
+        weights, diagonal = (
+            scaled @ (self.modes.T @ values),
+            np.sum(scaled * self.modes, 1)[:, None],
+        )
         if len(values) == m:
             return weights / diagonal
         cross = np.sum(scaled[:m] * self.modes[m:], axis=1)[:, None]

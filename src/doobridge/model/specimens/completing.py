@@ -52,7 +52,9 @@ def completions(
         needed = "two that differ" if shapes.shape[-1] == 2 else "three that are not on one line"
         raise InputError(f"the shape has too few points to be placed, which takes {needed}")
     completion, done = Completion(sample, np.isnan(shapes[0, :, 0]), shapes), {}
-    for name, shape, mean, order in zip(group, shapes, completion.mean(shapes), orders, strict=True):
+    for name, shape, mean, order in zip(
+        group, shapes, completion.mean(shapes), orders, strict=True
+    ):
         back = np.argsort(order)
         done[name] = Completed(mean[back], completion.draws(shape, n, random)[:, back])
     return done
@@ -60,4 +62,8 @@ def completions(
 
 def _order(shape: np.ndarray, sample: Sample) -> np.ndarray:
     """An outline may run the other way than the sample's, or start at another point."""
-    return order_like(shape, sample.mean, sample.kind) if can_be_placed(shape) else np.arange(len(shape))
+    return (
+        order_like(shape, sample.mean, sample.kind)
+        if can_be_placed(shape)
+        else np.arange(len(shape))
+    )
