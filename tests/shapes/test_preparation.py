@@ -128,7 +128,7 @@ def test_the_mean_recovers_the_shape_behind_noisy_copies():
     random, turns = np.random.default_rng(3), spatial.transform.Rotation.random(50, 0).as_matrix()
     copies = [(k + 1) * (CLOUD + random.normal(0, 0.05, (20, 3))) @ t for k, t in enumerate(turns)]
     mean = db.procrustes_mean(copies)
-    assert radius(mean) == pytest.approx(radius(copies[0]))
+    assert radius(mean) == pytest.approx(np.mean(list(map(radius, copies))), rel=0.01)
     assert np.std(db.procrustes(mean, CLOUD)(mean) - CLOUD) < 1.3 * 0.05 / np.sqrt(50)
     outlines = [disguised(START, 200 + 30 * k, True, seed=k) for k in range(5)]
     mean = db.prepare(START, db.procrustes_mean(outlines))

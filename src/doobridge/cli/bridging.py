@@ -63,6 +63,7 @@ def bridge(
         Path | None, Option(help="A table with the names of a start and a target in each row.")
     ] = None,
     part: options.Part = None,
+    layout: options.Layout = None,
     kind: options.ShapeKind = None,
     match: options.Matching = Match.AUTO,
     no_align: options.NoAlign = False,
@@ -104,8 +105,10 @@ def bridge(
     if members and (noise or observed):
         raise InputError("--noise and --observed are for one target, not for --members or --pairs")
     # Of two files, the metadata describe those from which a group is chosen.
-    one = open_file(start, planar, metadata if from_name or not to_name else None, part)
-    other = open_file(target, planar, metadata if to_name else None, part) if target else one
+    one = open_file(start, planar, metadata if from_name or not to_name else None, part, layout)
+    other = (
+        open_file(target, planar, metadata if to_name else None, part, layout) if target else one
+    )
     pairing: Any = "independent"
     if pairs is None:
         first = choose(one, from_name, "--from", members)
@@ -128,7 +131,7 @@ def bridge(
         domain = DomainName(how["kind"].domain)
     else:
         domain = domain or DomainName((kind or Kind.OPEN).domain)
-        ready = plain_ends(first, last, domain.kind, members, observed)
+        ready = plain_ends(first, last, domain.kind, members, observed, match)
 
     fitting = {"domain": make_domain(domain, ends, sides), "duration": duration, "steps": steps}
     noise = arguments.finite("--noise", noise) * ready.scale
@@ -139,7 +142,7 @@ def bridge(
     fitting |= options.training(iterations)
     job = _Job(chosen, keeping, seed, fitting, noise, pairing, view=view, finishing=finishing)
     summary: dict[str, Any] = {"start": first.source, "target": last.source}
-    summary |= {"observed": observed, "part": part}
+    summary |= {"observed": observed, "part": part, "layout": layout}
     summary |= {"from": first.summary(), "to": last.summary(), "options": how}
     _run(context, out, ready, job, summary)
 

@@ -33,6 +33,7 @@ def complete(
     out: options.Folder = Path("completed"),
     metadata: options.Metadata = None,
     part: options.Part = None,
+    layout: options.Layout = None,
     n: Annotated[
         int, Option("--n", min=2, max=limits.PATHS, help="The draws for each damaged specimen.")
     ] = 400,
@@ -47,7 +48,10 @@ def complete(
     links: drawing.Links = None,
     scale_bar: drawing.ScaleBar = None,
 ) -> None:
-    file, level = open_file(specimens, False, metadata, part), arguments.share("--level", level)
+    file, level = (
+        open_file(specimens, False, metadata, part, layout),
+        arguments.share("--level", level),
+    )
     damaged = [name for name, shape in file.items() if np.isnan(shape).any()]
     if not damaged:
         raise InputError(

@@ -85,12 +85,8 @@ def prepared_ends(
     """`how` has the keywords of `prepare`."""
     if how["keep_size"] or not how["align"]:
         check_units(start, target)
-    faces = [end.file.faces[end.first] for end in (start, target)]
-    if all(f is not None for f in faces) and how["match"] != "index" and not _same_mesh(*faces):
-        raise InputError(
-            f"the vertices of {start.source} and {target.source} do not correspond, as their faces "
-            "differ. Register one mesh to the other first; if they do correspond, use --match index"
-        )
+    if how["match"] != "index":
+        start.members.require_correspondence(target.members)
     steps, own = [], set(target.members if start.file is target.file else ())
     if how["kind"] is Kind.LANDMARKS:
         lengths = [len(shape) for end in (start, target) for shape in end.members.values()]
@@ -111,7 +107,9 @@ def prepared_ends(
     except InputError as error:
         raise InputError(f"from {start.source} to {target.source}: {error}") from None
     parts = start.file.parts[start.first] if ready.kind is Kind.LANDMARKS else {}
-    ends = from_prepared(ready, (start.label, target.label), steps, parts=parts, faces=faces[0])
+    ends = from_prepared(
+        ready, (start.label, target.label), steps, parts=parts, faces=start.file.faces[start.first]
+    )
     ends = replace(ends, others=others.subset(set(others) - set(start.members)))
     if members:
         return ends
@@ -139,9 +137,17 @@ def from_prepared(
 
 
 def plain_ends(
-    start: Choice, target: Choice, kind: Kind | None, members: bool, observed: str | None
+    start: Choice,
+    target: Choice,
+    kind: Kind | None,
+    members: bool,
+    observed: str | None,
+    match: str,
 ) -> Ends:
     """Functions and fields, which are taken as they are."""
+    if match != "index":
+        start.members.require_correspondence(target.members)
+    target = replace(target, members=target.members.in_order_of(start.file, start.first))
     starts, targets = stack_of(start), stack_of(target)
     steps = [_mean_step(end) for end in (start, target) if len(end.members) > 1 and not members]
     first, last = (
@@ -184,8 +190,3 @@ def read_pairs(path: Path, files: tuple[Shapes, Shapes]) -> tuple[Choice, Choice
 def _mean_step(group: Choice) -> dict[str, Any]:
     text = f"{group.label} is the mean of {len(group.members)} specimens"
     return {"step": "mean", "text": text, "specimens": list(group.members)}
-
-
-def _same_mesh(one: Any, other: Any) -> bool:
-    one, other = (np.unique(np.sort(faces, axis=1), axis=0) for faces in (one, other))
-    return np.array_equal(one, other)

@@ -39,6 +39,7 @@ def fit(
     out: Annotated[Path, Option(help="The model file.")] = Path("model.bridge"),
     from_name: options.FromName = None,
     metadata: options.Metadata = None,
+    layout: options.Layout = None,
     members: Annotated[
         bool, Option("--members", help="One model for every start of the file or the group.")
     ] = False,
@@ -62,12 +63,19 @@ def fit(
     refuse_repeats(context)
     numbers = {"rate": rate, "mean": mean, "diffusivity": diffusivity}
     chosen = ProcessOptions.of(process or "kunita", amplitude=amplitude, length=length, **numbers)
-    first = choose(open_file(start, domain.is_planar, metadata), from_name, "--from", members)
+    first = choose(
+        open_file(start, domain.is_planar, metadata, layout=layout), from_name, "--from", members
+    )
     given: dict[str, Any] = (
         {"starts": stack_of(first)} if members else {"start": first.whole("--from")}
     )
     if target is not None:
-        given["target"] = choose(open_file(target, domain.is_planar), to_name, "--to").whole("--to")
+        other = open_file(target, domain.is_planar, layout=layout).in_order_of(
+            first.file, first.first
+        )
+        last = choose(other, to_name, "--to")
+        first.members.require_correspondence(last.members)
+        given["target"] = last.whole("--to")
     with outputs.opened(context, out.parent, out.name, [out.name]) as output:
         model = db.fit(
             chosen.make(),
@@ -92,6 +100,7 @@ def sample(
     to_name: options.ToName = None,
     metadata: options.Metadata = None,
     part: options.Part = None,
+    layout: options.Layout = None,
     start: Annotated[Path | None, Option(help="The start, for a model of many.")] = None,
     from_name: options.FromName = None,
     n: options.Count = 64,
@@ -116,12 +125,14 @@ def sample(
     loaded, paths_alone = _load(model, process), out.suffix.lower() == ".npz"
     planar, how = loaded.domain.axes == 2, loaded.notes.get("preparation", {})
     how = how if how.get("align") and not no_align else {}
-    file = open_file(target, planar, metadata, part)
+    file = open_file(target, planar, metadata, part, layout)
     last = choose(file, to_name, "--to")
+    if how.get("match") != "index":
+        last.members.require_correspondence()
     end = as_observed(last.mean(**how) if how else last.single("--to"), observed, last.source)
     given = None
     if start is not None or from_name is not None:
-        own = file if start is None else open_file(start, planar, part=part)
+        own = file if start is None else open_file(start, planar, part=part, layout=layout)
         given = choose(own, from_name, "--from").whole("--from")
         given = db.prepare(loaded.start, given, keep_start=True, **how).target if how else given
     origin, names = loaded.start if given is None else given, (from_name or "start", last.label)
@@ -168,7 +179,14 @@ def sample(
         summary |= finishing.summary()
         outputs.tell_evidence(_SAMPLER, summary["validation"])
         summary |= {"model": str(model), "target": last.source, "observed": observed}
-        summary |= {"n": n, "seed": seed, "noise": noise, "part": part, "options": how}
+        summary |= {
+            "n": n,
+            "seed": seed,
+            "noise": noise,
+            "part": part,
+            "layout": layout,
+            "options": how,
+        }
         results.finish(output, loaded, summary | {"from": last.summary()}, {})
 
 

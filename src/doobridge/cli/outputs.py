@@ -20,6 +20,7 @@ from doobridge import __version__
 from doobridge.cli.problems import process_file
 from doobridge.cli.runtime import is_first_host
 from doobridge.errors import InputError
+from doobridge.shapes.formats.workbooks import located
 from doobridge.storage.files import Writers, read_bytes, refusing, sha256
 from doobridge.storage.staging import Staging
 
@@ -119,7 +120,8 @@ def _inputs(parameters: dict[str, Any]) -> list[Path]:
     given = [parameters.get(name) for name in _INPUTS]
     given.append(process_file(parameters.get("process") or "")[0])
     paths = [one for some in given for one in (some if isinstance(some, list | tuple) else [some])]
-    return [Path(path) for path in paths if path and os.path.exists(path)]
+    files = [located(Path(path))[0] for path in paths if path]
+    return [file for file in files if os.path.exists(file)]
 
 
 def _check_destination(output: Path, inputs: list[Path]) -> None:

@@ -65,7 +65,11 @@ def plot(
         ]
         if len(figures) > 1:
             raise InputError(f"--out {out} holds one figure: name just one, or give a folder")
+    if found.values.ndim == 5 and found.faces is not None:  # a surface is drawn by its vertices
+        found = replace(found, values=found.values.reshape(*found.values.shape[:2], -1, 3))
     view = drawing.view_of(found.values.shape[2:], flip_y, magnify, plane, links, scale_bar)
+    if (domain := summary.get("domain") or {}).get("kind") == "Interval":
+        view = replace(view, interval=(domain["a"], domain["b"]))
     if "unobserved" in summary:
         view = replace(view, unseen=[point - 1 for point in summary["unobserved"]])
     sample, has_file = None, specimens or any(path.exists() for path in found.sources[:1])
@@ -102,7 +106,8 @@ def plot(
 
 def _fitting(result: Result, specimens: int) -> list[Picture]:
     if result.values.ndim > 4:
-        return [Picture.OVERVIEW]
+        several = [Picture.UNCERTAINTY] * (len(result.values) > 1)
+        return [Picture.OVERVIEW, Picture.FILMSTRIP, *several, Picture.ANIMATION]
     unfit = [Picture.BAND, Picture.UNCERTAINTY] * (len(result.values) < 2)
     unfit += [Picture.MORPHOSPACE] * (specimens < 3)
     unfit += [Picture.DEFORMATION] * (result.values.shape[-1] == 1)
@@ -132,6 +137,11 @@ def animation_writer(paths: Any, **how: Any) -> Callable[[Path], None]:
 
     from doobridge import plots
 
-    edges = {"left": 0.02, "right": 0.98, "bottom": 0.02, "top": 0.92}
+    edges = {
+        "left": 0.02,
+        "right": 0.98 if paths.values.ndim == 4 else 0.9,
+        "bottom": 0.02,
+        "top": 0.92,
+    }
     axes = Figure(figsize=(4.8, 4.4)).subplots(gridspec_kw=edges)
     return partial(plots.animation(paths, axes, **how).save, writer="pillow", dpi=100)

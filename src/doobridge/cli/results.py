@@ -21,6 +21,7 @@ from doobridge.errors import InputError
 from doobridge.results.moments import Moments
 from doobridge.shapes import Kind, Shapes
 from doobridge.shapes.formats import arrays, meshes
+from doobridge.shapes.formats.workbooks import located
 from doobridge.shapes.writing import path_writer
 from doobridge.storage.files import Writers, refusing
 from doobridge.storage.staging import Staging
@@ -134,6 +135,8 @@ def write_paths(
         files["moments.npz"] = partial(arrays.write_npz, named)
     target, tested = ends.targets[0] if len(ends.targets) == 1 else None, ends.tested(first)
     drawing = {"names": ends.names, "kind": ends.kind, "parts": ends.parts, "faces": faces}
+    if isinstance(model.domain, db.Interval):
+        view = dataclasses.replace(view, interval=(model.domain.a, model.domain.b))
     figure = plots.overview(first, target=target, view=view, **drawing)  # type: ignore[arg-type]
     caption(figure, tested)
     output.staging.write(files | {"bridge.png": figure.savefig})
@@ -195,7 +198,12 @@ class Result:
     def sources(self) -> list[Path]:
         """The files that the ends came from."""
         ends = [self.summary.get(end, {}) for end in ("from", "to")]
-        return [Path(end[key]) for end in ends for key in ("file", "metadata_file") if end.get(key)]
+        return [
+            located(Path(end[key]))[0]
+            for end in ends
+            for key in ("file", "metadata_file")
+            if end.get(key)
+        ]
 
     def sample(self, specimens: Path | None, metadata: Path | None) -> Shapes:
         """The shapes in the file `specimens`, or else in the start's."""
@@ -204,7 +212,13 @@ class Result:
             if "file" not in own:
                 raise InputError("this result names no file of shapes: give one with --specimens")
             specimens, metadata = Path(own["file"]), metadata or own["metadata_file"]
-        return open_file(specimens, self.values.ndim > 4, metadata, self.summary.get("part"))
+        return open_file(
+            specimens,
+            self.values.ndim > 4,
+            metadata,
+            self.summary.get("part"),
+            self.summary.get("layout"),
+        )
 
     @classmethod
     def read(cls, path: Path) -> "Result":

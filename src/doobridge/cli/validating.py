@@ -17,10 +17,11 @@ def validate(
     out: options.Folder = Path("validation"),
     metadata: options.Metadata = None,
     part: options.Part = None,
+    layout: options.Layout = None,
     kind: options.ShapeKind = None,
     seed: options.Seed = 0,
 ) -> None:
-    file = open_file(specimens, False, metadata, part)
+    file = open_file(specimens, False, metadata, part, layout)
     with outputs.opened(context, out, "result", ["validation.png", "summary.json"]) as output:
         from doobridge.inference.specimens.held_out import held_out_points, held_out_specimens
         from doobridge.plots.specimens import validation

@@ -54,7 +54,10 @@ class Canvas:
         cls, paths: Sampled, kind: str | None, parts: Parts | None = None, view: View | None = None
     ) -> Self:
         if paths.values.ndim != 4:
-            raise InputError("this figure is for curves and landmarks; for a 2-D grid use `fields`")
+            raise InputError(
+                "this figure is for curves and landmarks; a 2-D grid has the overview, the "
+                "filmstrip, the uncertainty and the animation"
+            )
         start, view = paths.values[:, 0].mean(axis=0), view or View()
         view.check(*start.shape)
         plane = None if start.shape[1] == 1 else np.eye(2)
@@ -63,6 +66,9 @@ class Canvas:
         elif start.shape[1] > 3:
             plane = np.linalg.eigh(np.cov(start.T, ddof=0))[1][:, :-3:-1]
         chosen = Kind.named(kind) if kind else kind_of(paths.values[0, 0])
+        # A mesh's vertices may well be listed in short steps, and are still no curve.
+        if "vertices" in (parts or {}) or getattr(paths, "faces", None) is not None:
+            chosen = Kind.LANDMARKS
         return cls(chosen, plane, parts or {}, view, start, unseen_of(paths, view))
 
     def flat(self, states: np.ndarray) -> np.ndarray:
@@ -72,7 +78,10 @@ class Canvas:
     def projected(self, states: np.ndarray) -> np.ndarray:
         if self.plane is not None:
             return states @ self.plane
-        s = np.linspace(0, 1, states.shape[-2], endpoint=self.kind is not Kind.CLOSED)
+        low, high = self.view.interval or (0, 1)
+        s = np.linspace(
+            low, high, states.shape[-2], endpoint=self.kind is not Kind.CLOSED
+        )
         return np.concatenate([np.broadcast_to(s[:, None], states.shape), states], axis=-1)
 
     def strokes(self, points: int) -> tuple[list[np.ndarray], np.ndarray]:
@@ -130,7 +139,9 @@ class Canvas:
         if self.view.warning:
             axes.text(1, 1, self.view.warning, transform=axes.transAxes, ha="right", va="top")
         if self.plane is None:
-            axes.set(xlabel="share of the domain", ylabel="value")
+            axes.set(
+                xlabel="position" if self.view.interval else "share of the domain", ylabel="value"
+            )
             return axes
         axes.set_aspect("equal", adjustable="datalim")
         names = self.view.axis_names(len(self.plane))
@@ -153,6 +164,15 @@ def unseen_of(paths: Sampled, view: View) -> np.ndarray:
         return np.isin(np.arange(ends.shape[1]), view.unseen)
     differs = np.ptp(ends, axis=0).max(axis=1) > 1e-5 * np.ptp(ends[0], axis=0).max()
     return differs & (not differs.all())
+
+
+def draw_field(axes: Axes, image: np.ndarray, label: str, view: View | None, **style: Any) -> Any:
+    """The values on a 2-D grid, with a colour bar."""
+    origin: Any = "lower" if view and view.flip_y else "upper"
+    drawn = axes.imshow(image, origin=origin, **style)
+    axes.figure.colorbar(drawn, ax=axes, label=label, aspect=30, pad=0.02)
+    axes.set(xticks=[], yticks=[])
+    return drawn
 
 
 def given_or_new(ax: Axes | None, size: tuple[float, float] = (6.4, 5.2)) -> Any:

@@ -12,6 +12,7 @@ from doobridge.plots.canvas import (
     TIME_COLOURS,
     Canvas,
     Parts,
+    draw_field,
     given_or_new,
     legend_below,
     one_path,
@@ -36,8 +37,16 @@ def filmstrip(
     view: View | None = None,
 ) -> Axes:
     """One path at evenly spaced times, side by side, over a few of the others."""
-    canvas, axes = Canvas.of(paths, kind, parts, view), given_or_new(ax, (12, 3))
     shown = spaced(len(paths.times), arguments.whole("frames", frames, least=2))
+    if paths.values.ndim == 5:
+        states, axes = one_path(paths, path)[shown, ..., 0], given_or_new(ax, (12, 3))
+        spaced_out = np.pad(states, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
+        draw_field(axes, np.hstack(list(spaced_out))[:, :-1], "value", view)
+        middles = (np.arange(len(shown)) + 0.5) * spaced_out.shape[2] - 1
+        axes.set_xticks(middles, [f"{time:.3g}" for time in paths.times[shown]])
+        axes.set_xlabel("time")
+        return axes
+    canvas, axes = Canvas.of(paths, kind, parts, view), given_or_new(ax, (12, 3))
     states = np.concatenate([one_path(paths, path)[None], paths.values[:_FAINT_PATHS]])
     flat = canvas.flat(states[:, shown])
     low, high = flat[..., 0].min(), flat[..., 0].max()

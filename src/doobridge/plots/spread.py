@@ -16,6 +16,7 @@ from doobridge.plots.canvas import (
     SPREAD_COLOURS,
     Canvas,
     Parts,
+    draw_field,
     given_or_new,
     legend_below,
     step_at,
@@ -45,7 +46,7 @@ def band(
     The band holds a share `level` of the paths across a curve, and in an ellipse round a landmark.
     """
     level = arguments.share("level", level)
-    canvas, step, states = _at(paths, time, kind, parts, view)
+    canvas, (step, states) = Canvas.of(paths, kind, parts, view), _at(paths, time)
     axes, flat = given_or_new(ax), canvas.flat(states)
     draw_region(axes, region(canvas, flat, level))
     handles = canvas.draw_ends(axes, paths.values[:, [0, -1]].mean(axis=0), 0.7)
@@ -82,34 +83,41 @@ def uncertainty(
     view: View | None = None,
 ) -> Axes:
     """The mean at `time`, coloured by each point's RMS distance from it, on a scale from zero."""
-    canvas, step, states = _at(paths, time, kind, parts, view)
-    axes, mean = given_or_new(ax), canvas.flat(states.mean(axis=0))
-    spread = np.sqrt(variances(states))
+    step, states = _at(paths, time)
+    axes, spread = (
+        given_or_new(ax),
+        np.sqrt(variances(states.reshape(len(states), -1, states.shape[-1]))),
+    )
+    label = f"RMS distance from the mean at time {paths.times[step]:.3g}"
+    top = HEADROOM * spread.max() or 1
+    if states.ndim == 4:
+        image = spread.reshape(states.shape[1:3])
+        draw_field(axes, image, label, view, cmap=SPREAD_COLOURS, vmin=0, vmax=top)
+        return axes
+    canvas = Canvas.of(paths, kind, parts, view)
+    mean = canvas.flat(states.mean(axis=0))
     lines, dots = canvas.strokes(len(mean))
     sides = np.array([side for line in lines for side in itertools.pairwise(line)], int)
     sides = sides.reshape(-1, 2)
     coloured = LineCollection(
         list(mean[sides]), array=spread[sides].mean(axis=1), cmap=SPREAD_COLOURS, capstyle="round"
     )
-    coloured.set(linewidth=3, clim=(0, HEADROOM * spread.max() or 1))
+    coloured.set(linewidth=3, clim=(0, top))
     axes.add_collection(LineCollection([mean[line] for line in lines], colors="0.4", linewidths=4))
     axes.add_collection(coloured)
     links = mean[np.array(canvas.view.links, int).reshape(-1, 2)]
     axes.add_collection(LineCollection(list(links), colors="0.6", linewidths=0.6))
     style = {"cmap": SPREAD_COLOURS, "norm": coloured.norm, "edgecolors": "0.4", "linewidths": 0.5}
     axes.scatter(*mean[dots].T, c=spread[dots], zorder=3, **style)
-    label = f"RMS distance from the mean at time {paths.times[step]:.3g}"
     axes.figure.colorbar(coloured, ax=axes, label=label, aspect=30, pad=0.02)
     return canvas.dress(axes)
 
 
-def _at(
-    paths: Sampled, time: float | None, kind: str | None, parts: Parts | None, view: View | None
-) -> tuple[Canvas, int, np.ndarray]:
+def _at(paths: Sampled, time: float | None) -> tuple[int, np.ndarray]:
     if len(paths.values) < 2:
         raise InputError("a figure of the spread needs at least 2 paths")
     step = step_at(paths, time, len(paths.times) // 2)
-    return Canvas.of(paths, kind, parts, view), step, paths.values[:, step]
+    return step, paths.values[:, step]
 
 
 def _strip(curves: np.ndarray, level: float, is_function: bool) -> np.ndarray:

@@ -22,6 +22,7 @@ class View:
         in degrees, as "30,20". By default, the plane in which the shape is widest.
     links: pairs of points to join, counted from 0.
     scale_bar: the name of the coordinates' unit, such as "mm", to draw a bar in.
+    interval: the ends of a function's domain, for the horizontal axis.
     unseen: the points of the target that were not observed. By default, those at which paths that
         share some of their end differ.
     """
@@ -31,6 +32,7 @@ class View:
     plane: str | None = None
     links: Sequence[tuple[int, int]] = ()
     scale_bar: str | None = None
+    interval: tuple[float, float] | None = None
     unseen: Sequence[int] | None = None
 
     def check(self, points: int, d: int) -> None:

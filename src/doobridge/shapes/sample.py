@@ -12,6 +12,7 @@ from doobridge.numerics.formulas import spaced
 from doobridge.numerics.geometry import radius
 from doobridge.shapes.alignment import Alignment, onto_each
 from doobridge.shapes.averaging import mean_of
+from doobridge.shapes.collection import Shapes
 from doobridge.shapes.correspondence import better_order
 from doobridge.shapes.curves import filled
 from doobridge.shapes.kinds import Kind, common_kind
@@ -52,6 +53,8 @@ class Sample:
         With `mirrors`, specimens that are mirror images of the others are reflected.
         """
         named = alike(specimens, like)
+        if isinstance(specimens, Shapes):
+            specimens.subset(named).require_correspondence()
         stack = np.array(list(named.values()))
         seen = np.isfinite(stack).all(axis=-1)
         kind = kind or getattr(specimens, "kind", None) or common_kind(list(stack))
