@@ -15,7 +15,7 @@ from doobridge.errors import DivergenceError
 from doobridge.inference.histories import chains
 from doobridge.inference.histories.chains import CHAINS, Evidence, Progress, Run
 from doobridge.inference.histories.parameters import WIDEST
-from doobridge.inference.metropolis import effective_share
+from doobridge.numerics.weights import effective_share
 
 # Tails this heavy outlast those of the posterior, which are no heavier than the normal prior's.
 _FREEDOM = 5
@@ -101,5 +101,7 @@ def sample(
         logs = np.append(state.get("logs", logs[:0]), logs)
         return new | {"row": row, "weight": weight, "logs": logs, "share": found.share(run)}
 
-    state = run.rounds(lambda: {"centre": mode, "covariance": covariance, "is_fitted": not k}, advanced)
+    state = run.rounds(
+        lambda: {"centre": mode, "covariance": covariance, "is_fitted": not k}, advanced
+    )
     return chains.thinned(state, run), chains.evidence(state["trace"]), state

@@ -16,9 +16,9 @@ from doobridge.inference.histories.observations import Observations
 from doobridge.inference.histories.parameters import Parameters
 from doobridge.inference.histories.posterior import Posterior
 from doobridge.processes.base import Process
+from doobridge.processes.checks import check_process
 from doobridge.processes.flows.base import Flow
 from doobridge.processes.heat import StochasticHeat
-from doobridge.processes.probe import check_process
 from doobridge.processes.structure import structured
 from doobridge.storage import container
 from doobridge.validation import arguments, limits
@@ -34,13 +34,27 @@ def checked(process: Any, noise: Any) -> float:
 
 
 def run_of(
-    seen: Observations, parameters: Parameters, linearised: bool, n: int, seed: int, progress: bool, checkpoint: Any
+    seen: Observations,
+    parameters: Parameters,
+    linearised: bool,
+    n: int,
+    seed: int,
+    progress: bool,
+    checkpoint: Any,
 ) -> Run:
     n, seed = arguments.paths(n), arguments.whole("seed", seed, least=0)
     if checkpoint is None:
         return Run(n, seed, progress)
     process, state = parameters.process, seen.centre.reshape(seen.shape)
-    parts = [seen.parents, seen.lengths, seen.times, seen.classes, seen.hosts, seen.specimens, seen.root]
+    parts = [
+        seen.parents,
+        seen.lengths,
+        seen.times,
+        seen.classes,
+        seen.hosts,
+        seen.specimens,
+        seen.root,
+    ]
     parts += [prior.table for prior in parameters.priors.values()] + jax.tree.leaves(process)
     if not isinstance(structured(process), Flow) and not structured(process).is_linear:
         parts += affine_parts(process, seen.times.mean(), state, seen.grid, True)
@@ -58,7 +72,9 @@ def solve(seen: Observations, parameters: Parameters, run: Run, linearised: bool
         if seen.root is None and not isinstance(process, StochasticHeat):
             _require_every_value(seen)
         solver = _closed_form(seen, parameters)
-        return gaussian.posterior(solver, run, "Gaussian approximation of the flow" if is_flow else "closed form")
+        return gaussian.posterior(
+            solver, run, "Gaussian approximation of the flow" if is_flow else "closed form"
+        )
     if has_trend or linearised:
         raise InputError(
             f"{'trend' if has_trend else 'linearised'}=True is for Brownian, OrnsteinUhlenbeck and "
@@ -76,7 +92,9 @@ def _closed_form(seen: Observations, parameters: Parameters) -> Modal | Kalman:
     has_trend = "trend" in parameters.given
     if isinstance(parameters.process, StochasticHeat):
         if has_trend:
-            raise InputError("trend=True is for Brownian, OrnsteinUhlenbeck and flows, not for heat")
+            raise InputError(
+                "trend=True is for Brownian, OrnsteinUhlenbeck and flows, not for heat"
+            )
         is_unseen = seen.root is None and not seen.pooled.counts.any(axis=0).all()
         if not isinstance(seen.domain, Circle | Torus) or seen.reference is not None or is_unseen:
             return _kalman(seen, parameters)
