@@ -11,6 +11,7 @@ import doobridge as db
 from benchmark.drift import ellipse
 from benchmark.fields import GEOMETRIC
 from benchmark.kunita import calibration_errors
+from benchmark.shape_files import SAMPLES, SINGLES
 from benchmark.table import heading, row
 from benchmark.timing import Measured, run_command, timed, warm
 from doobridge.shapes.generated import butterfly
@@ -99,39 +100,20 @@ def many(options):
 
 def readers(options):
     heading(
-        "Readers, at 100 and 1,000 specimens of 1000 points",
-        "format",
-        "MB",
-        "yardsticks",
-        "peak MB",
+        "Readers, at a usual size and at ten times that", "format", "MB", "yardsticks", "peak MB"
     )
-    shapes = np.round(np.random.default_rng(0).normal(500, 100, (1000, 1000, 2)), 3)
-
-    def lines(shape, separator=" "):
-        return "".join(f"{x}{separator}{y}\n" for x, y in shape)
-
-    def rows(some, separator):
-        return "".join(separator.join(map(str, shape.ravel())) + "\n" for shape in some)
-
-    header = ",".join(f"{axis}{k}" for k in range(1, 1001) for axis in "xy")
-    counts = "[individuals]\n{}\n[landmarks]\n1000\n[dimensions]\n2\n[rawpoints]\n"
-    texts = {
-        "TPS": lambda some: "".join(f"LM=1000\n{lines(shape)}" for shape in some),
-        "NTS": lambda some: f"1 {len(some)} 2000 0 DIM=2\n{rows(some, ' ')}",
-        "Morphologika": lambda some: counts.format(len(some)) + "".join(map(lines, some)),
-        "long table": lambda some: (
-            "id,x,y\n"
-            + "".join(f"s{k},{x},{y}\n" for k, shape in enumerate(some) for x, y in shape)
-        ),
-        "wide table": lambda some: f"{header}\n{rows(some, ',')}",
-    }
+    stack = np.round(np.random.default_rng(0).normal(500, 100, (1000, 200, 3)), 3)
+    cases = [(name, "txt", write, stack[..., :2]) for name, write in SAMPLES.items()]
+    points = stack.reshape(-1, 3)[:100_000]
+    cases += [(name, name.split()[-1], write, points) for name, write in SINGLES.items()]
     with tempfile.TemporaryDirectory() as scratch:
-        for name, text in texts.items():
-            cells = []
-            for count in (100, 1000):
-                size = (file := Path(scratch, "shapes.txt")).write_text(text(shapes[:count]))
+        for name, suffix, write, whole in cases:
+            cells, file = [], Path(scratch, f"shapes.{suffix}")
+            for some in (whole[: len(whole) // 10], whole):
+                content = write(some)
+                size = file.write_bytes(content.encode() if isinstance(content, str) else content)
                 found, cost = warm(partial(db.read_shapes, file), 1)
-                np.testing.assert_array_equal(list(found.values()), shapes[:count])
+                np.testing.assert_array_equal(np.squeeze(list(found.values())), some)
                 tracemalloc.start()
                 db.read_shapes(file)
                 cells.append((size / 1e6, cost, tracemalloc.get_traced_memory()[1] / 1e6))

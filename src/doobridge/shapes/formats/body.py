@@ -27,9 +27,8 @@ class Body:
 
     @cached_property
     def columns(self) -> list[tuple[str, ...]]:
-        rows = [row.cells for row in self.rows]
-        width = max(len(self.header), *map(len, rows))
-        return [tuple([row[k] if k < len(row) else "" for row in rows]) for k in range(width)]
+        columns = list(itertools.zip_longest(*(row.cells for row in self.rows), fillvalue=""))
+        return columns + [("",) * len(self.rows)] * (len(self.header) - len(columns))
 
     @cached_property
     def lines(self) -> np.ndarray:

@@ -149,7 +149,7 @@ def _read_unnamed(body: Body, layout: str | None) -> list[Record]:
     elif _are_bare(body, columns):
         body.refuse_short_rows(columns)
         doubt = f"line {line}: the first column may be a coordinate, or row numbers or specimens"
-        default = None if _first_counts(body.numbers(columns)) else Layout.POINTS
+        default = None if _first_counts(body, columns) else Layout.POINTS
     else:
         titles = [body.heading(k)[:40] or f"column {k + 1}" for k in columns]
         doubt = f"no heading says that the numbers in {listed(titles)} are coordinates"
@@ -231,14 +231,18 @@ def _read_columns(body: Body, columns: list[int], d: int) -> list[Record]:
     return wide_table.read_columns(body, columns, order)
 
 
-def _first_counts(points: np.ndarray) -> bool:
-    """Whether the first column counts the rows, or the specimens."""
-    first, steps = points[:, 0], np.diff(points[:, 0])
-    if points.shape[1] == 1 or len(points) < 3 or np.any(first % 1):
+def _first_counts(body: Body, columns: list[int]) -> bool:
+    """Whether the first of these columns counts the rows, or the specimens."""
+    if len(columns) == 1 or len(body.rows) < 3:
         return False
-    counts = first[0] in (0, 1) and np.all((steps == 1) | (first[1:] == first[0]) & (steps < -1))
-    groups = points.shape[1] == 3 and steps.min() == 0 and 0 < np.mean(steps > 0) < 1 / 3
-    return bool(counts or groups)
+    starts = text.number(body.columns[columns[0]][0], body.rows[0].line) in (0, 1)
+    if not starts and len(columns) == 2:
+        return False
+    first = body.numbers(columns)[:, 0]
+    steps = np.diff(first)
+    counts = starts and np.all((steps == 1) | (first[1:] == first[0]) & (steps < -1))
+    groups = len(columns) == 3 and steps.min() == 0 and 0 < np.mean(steps > 0) < 1 / 3
+    return bool(counts or groups) and not np.any(first % 1)
 
 
 def _axes(d: int) -> list[str]:
