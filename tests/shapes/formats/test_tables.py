@@ -27,6 +27,9 @@ def table(row, before="", after="", end="\n"):
         table("{},{},,", "Wing 12, left,,\n\nx (mm),y (mm),,\n", "\n,,,\nSource: museum,,,\n"),
         table("{}, {}", end="\n\n"),
         table("{} {}", "outline\n"),
+        table("{} {}", "Left wing\n\n"),
+        table("{} {}", "Wing of a fly\n"),
+        table("{},{},0.3", "x,y,z_score\n"),
         table("{} {}", "# saved by numpy\n"),
         table("{1},{0}", "y,x\n"),
         table("{i},{},{}", ",0,1\n"),
@@ -67,6 +70,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
             "line 2 .* one point",
         ),
         ("id\tbody size\tx\ty\na\t1\t1 208,5\t2\nb\t1\t1 209,5\t3", "'1 208,5' is not a number"),
+        (table("{i},{},{}", "X,X.1,Y\n"), "several columns could be X"),
         ("x,y,x,y\n1,2,3,4\n5,6,7,8", "several columns could be x"),
         ("x1,y1,x2,y2,x3,y3,x4\n1,2,3,4,5,6,7", "point 4 has no column for y"),
         ("x1,y1,x2,y2,x3,y3\n1,2,3,4,5,6\n1,2,3,4,5,6\n1,2,3", "line 4 has too few"),
@@ -127,6 +131,7 @@ WIDE = wide("{},{},{},{},{},{},{},{},{}", "name,x1,y1,x2,y2,x3,y3,x4,y4\n")
         .replace("\nb,2", "\n,2")
         .replace("\na 1,3", "\n,3"),
         WIDE,
+        wide("{},{},{},F,{},{},{},{},{},{}", "id,nosex,nosey,sex,eyex,eyey,earx,eary,tipx,tipy\n"),
         WIDE.upper().replace("A 1", "a 1").replace("B,", "b,").replace(",", "\t").replace(".", ","),
         wide(
             "7,{},F,{},{},{},{},{},{},{},{},3.5",
@@ -220,6 +225,11 @@ def test_one_pair_of_headings_makes_each_row_a_point(read, header):
     others = ",BX,BY,FeretX,FeretY" * ("Area" in header)
     shapes = read(table("{i},7.5,{},{}" + ",1" * others.count(","), f"{header}{others}\n"))
     np.testing.assert_array_equal(shapes["1"], POINTS)
+
+
+def test_imagej_labels_each_specimen_with_its_image(read):
+    rows = table("{i},a.tif,{},{}", after="\n") + table("1{i},b.tif,{},{}")
+    assert list(read(" ,Label,X,Y\n" + rows)) == ["a.tif", "b.tif"]
 
 
 def test_numpys_commented_header_is_a_header(read):
@@ -358,6 +368,15 @@ def test_functions_are_known_by_their_arguments_alone(read, names):
     )
     assert_skulls(shapes, 1)
     assert shapes.labels["s0"]["latitude"] == "45.25"
+
+
+def test_a_series_beside_a_pair_of_headings(read):
+    content = "station,{},Jan,Feb,Mar,Apr,May,Jun\na,8,9,1,2,3,4,5,6.5\nb,7,6,1,2,3,4,5,7\n"
+    for others in ("Min,Max", "utm_x,utm_y"):
+        assert read(content.format(others))["a"].ravel().tolist() == [1, 2, 3, 4, 5, 6.5]
+    with pytest.raises(db.InputError, match=r"points for .* rows-1d for"):
+        read(content.format("x,y"))
+    assert read(content.format("x,y"), layout="rows-1d")["b"].shape == (6, 1)
 
 
 @pytest.mark.parametrize(

@@ -130,8 +130,8 @@ def unnamed(rows: list[Row]) -> Body:
         raise NoCoordinatesError("found no rows of numbers")
     if len(body) > 1 and _numbers_columns(body[0], body[1]):
         above, body = body[:1], body[1:]
-    elif above and any(cell.endswith(":") or is_number(cell) for cell in above[-1].cells[:2]):
-        above = [Row(0, [])]  # such as "Scale: 0.5" or "Wing 12"
+    elif above and _is_title(above[-1], body):
+        above = [Row(0, [])]
     if len(body) > 2 and _is_summary(body[-1], body[-2]):
         body.pop()
     counting = not above and width > 1 and body[0].cells == [str(k) for k in range(width)]
@@ -141,6 +141,17 @@ def unnamed(rows: list[Row]) -> Body:
         )
     header = with_row_names(above[-1], body) if above and width > 3 else (above or [Row(0, [])])[-1]
     return Body(header.cells if header.width >= width else [], body)
+
+
+def _is_title(row: Row, below: list[Row]) -> bool:
+    """Whether the row above the numbers is no header, but such as "Wing 12" or "Scale: 0.5"."""
+    sample = below[:_SAMPLE]
+    stands_apart = sample[0].line - row.line > 1 and sample[:2][-1].line - sample[0].line == 1
+    return (
+        stands_apart
+        or row.width > max(len(own.cells) for own in sample)
+        or any(cell.endswith(":") or is_number(cell) for cell in row.cells[:2])
+    )
 
 
 def _numbers_columns(row: Row, below: Row) -> bool:

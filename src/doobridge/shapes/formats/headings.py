@@ -29,6 +29,8 @@ _NO_POINT = re.compile(
     r"|utm|site|plot|feret)+"
 )
 _SUMMARY = {"center", "centre", "max", "mean", "min", "origin", "res", "sd"}
+# Of both kinds, those that are the rows' points where a table has no others.
+_POSITIONS = {"center", "centre", "centroid", "image", "img", "mean", "pixel", "voxel"}
 _ARGUMENT = re.compile(r"t|s|d|time|date|(day|week|month|year|hour|age|value)s?|wavelength|nm")
 _MONTH = (
     "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
@@ -116,7 +118,8 @@ def points(header: Sequence[str]) -> list[Point]:
     kept = [point for point in found if not _NO_POINT.fullmatch(point.name)]
     plain = [point for point in kept if point.name not in _SUMMARY]
     are_named = any(point.name and not point.is_numbered for point in plain)
-    return (kept if are_named else plain) or found[:1]
+    positions = [point for point in found if point.name in _POSITIONS]
+    return (kept if are_named else plain) or positions[:1]
 
 
 def _candidates(header: Sequence[str]) -> list[Point]:
@@ -163,8 +166,10 @@ def coordinate_columns(found: list[Point], header: Sequence[str], line: int) -> 
 
 
 def _is_stray(column: int, lone: dict[int, Point], heading: str, is_inside: bool) -> bool:
-    """Whether a heading is a mistyped coordinate, and not such as `sex` or `year`."""
+    """Whether a heading is a mistyped coordinate, and no label."""
     has_mate = "x" in lone[column].columns and "y" in lone.get(column + 1, lone[column]).columns
+    if word(heading) in ("sex", "year"):
+        return False
     return is_inside or has_mate or bool(re.search(r"^[xy][\W_]|[\W_][xy]$", heading.lower()))
 
 
@@ -173,8 +178,20 @@ def point_columns(header: list[str], found: list[Point], line: int) -> list[int]
     axes, words = list(map(axis, header)), list(map(word, header))
     if found := [point for point in found if not point.name] or found:
         columns = found[0].columns
-        if "z" not in columns and axes[columns["y"] + 1 :][:1] == ["z"]:  # in another unit
-            return [columns["x"], columns["y"], columns["y"] + 1]
+        if len(found) == 1 and (
+            twin := next(
+                (
+                    name
+                    for name in header
+                    if re.fullmatch(rf"(?i){re.escape(header[columns['x']])}\.\d", name)
+                ),
+                "",
+            )
+        ):
+            raise InputError(f"line {line}: several columns could be {twin[0]}. Keep one")
+        after = columns["y"] + 1  # z may be in another unit
+        if "z" not in columns and axes[after:][:1] == ["z"] and words[after] != "zscore":
+            return [columns["x"], columns["y"], after]
         return [columns[name] for name in "xyz" if name in columns]
     if "x" in axes and "y" in axes:
         if repeated := [name for name in "xyz" if axes.count(name) > 1]:

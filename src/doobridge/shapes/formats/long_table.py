@@ -14,6 +14,7 @@ from doobridge.shapes.formats.cells import Row
 from doobridge.shapes.formats.record import Record
 from doobridge.shapes.formats.text import is_number
 from doobridge.shapes.formats.wide_table import records
+from doobridge.shapes.names import FILE_SUFFIX
 
 _Labels = dict[int, tuple[str, ...]]
 _LEAST_POINTS = 3
@@ -86,6 +87,8 @@ def read_own(body: Body, columns: list[int]) -> list[Record]:
     ):
         return []
     body.refuse_short_rows(columns)
+    if not {"9999", "-9999", "-999"}.isdisjoint(body.columns[columns[0]]):
+        return []  # a missing point's marker, as we write every number with its decimals
     shapes = np.split(body.numbers(columns), starts[1:])
     firsts = {k: tuple(cells[row] for row in starts) for k, cells in labels.items()}
     return [
@@ -166,6 +169,7 @@ def _by_runs(body: Body, labels: _Labels, points: np.ndarray) -> list[np.ndarray
     for k in sorted(labels, key=lambda k: not headings.is_specimen(body.heading(k))):
         cells, is_specimen = labels[k], headings.is_specimen(body.heading(k))
         changes = [row for row in rows[1:] if cells[row] not in (cells[row - 1], "")]
+        is_specimen |= FILE_SUFFIX.search(cells[0]) is not None  # as under ImageJ's Label
         if not cells[0] or set(changes) <= breaks:
             continue
         if np.diff([0, *changes, len(rows)]).min() < _LEAST_POINTS:
