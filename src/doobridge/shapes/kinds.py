@@ -17,6 +17,8 @@ _LEAST_TRACED, _LEAST_DENSE = 16, 64
 # Steps are equal if they vary by less than the first share of their length, and smooth if their
 # second differences are below the second. Those of landmarks are near 0.4 and 1.
 _EQUAL, _SMOOTH = 0.08, 0.35
+# Equal steps along a wiggly curve have chords that fall short, and none much above the median.
+_LONGEST = 1.25
 _VOTERS = 50
 
 
@@ -60,7 +62,8 @@ def _is_regular(shape: np.ndarray) -> bool:
     # A few steps may cut corners or cross a gap.
     uneven, rough = np.quantile(np.abs(steps - (usual := np.median(steps))), 0.75), np.median(jerks)
     is_pixels = _is_pixel_ring(shape[np.isfinite(shape).all(axis=1)])
-    return bool(uneven < _EQUAL * usual or rough < _SMOOTH * usual or is_pixels)
+    is_equal = uneven < _EQUAL * usual or steps.max() < _LONGEST * usual
+    return bool(is_equal or rough < _SMOOTH * usual or is_pixels)
 
 
 def _traced_kind(shape: np.ndarray) -> Kind:
