@@ -34,24 +34,28 @@ class Body:
     def lines(self) -> np.ndarray:
         return np.array([row.line for row in self.rows])
 
+    @cached_property
+    def _lengths(self) -> set[int]:
+        return {len(row.cells) for row in self.rows}
+
     def heading(self, column: int) -> str:
         return self.header[column] if column < len(self.header) else ""
 
     def numbers(self, columns: list[int]) -> np.ndarray:
         """`(rows, columns)`."""
-        cells = [cell for column in columns for cell in self.columns[column]]
+        cells = list(itertools.chain.from_iterable(self.columns[column] for column in columns))
         lines = np.tile(self.lines, len(columns))
         text.refuse_unclear_commas(cells, lines)
         return text.numbers(cells, lines).reshape(len(columns), -1).T
 
     def refuse_short_rows(self, columns: list[int]) -> None:
-        if min(len(row.cells) for row in self.rows) <= max(columns):
+        if min(self._lengths) <= max(columns):
             row = next(row for row in self.rows if len(row.cells) <= max(columns))
             raise InputError(f"line {row.line} has too few values: {len(row.cells)}")
 
     def refuse_long_rows(self, width: int) -> None:
-        for row in self.rows:
-            if len(row.cells) > width and row.width > width:
+        for row in self.rows if max(self._lengths) > width else ():
+            if row.width > width:
                 raise InputError(f"line {row.line} has {row.width} values; the others have {width}")
 
     def labels(self, coordinates: list[int]) -> dict[int, tuple[str, ...]]:

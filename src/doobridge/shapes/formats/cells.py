@@ -49,7 +49,7 @@ def split_cells(lines: list[str], fit: Callable[[list[list[str]]], int] = numeri
     """The rows that hold something, by the separator that fits a sample of them best."""
     lines = [_unwrapped(line) if '"' in line or "#" in line else line for line in lines]
     filled = [line for line in lines if line]
-    if any(line.count('"') % 2 for line in filled):  # a cell of several lines
+    if any(line.count('"') % 2 for line in filled if '"' in line):  # a cell of several lines
         filled = _QUOTED.sub(lambda cell: cell[0].replace("\n", " "), "\n".join(filled)).split("\n")
     sample = [_shortened(line) for line in filled[:: len(filled) // _SAMPLE_LINES + 1]]
 
@@ -89,7 +89,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
     if separator == " ":
         if not any('"' in line or "#" in line for line in lines):
             split = enumerate(map(str.split, lines), 1)
-            yield from (Row(line, cells) for line, cells in split if cells)
+            yield from [Row(line, cells) for line, cells in split if cells]
             return
         lines = [" ".join(line.split()) for line in lines]
     # The space keeps apart the words on two lines of a cell.
