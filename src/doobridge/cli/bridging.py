@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -129,6 +129,8 @@ def bridge(
         how |= {"keep_size": keep_size, "reflect": reflect}
         ready = prepared_ends(first, last, how, members, observed)
         domain = DomainName(how["kind"].domain)
+        # A learned flow has no pose or size, so it is for aligned shapes.
+        chosen = replace(chosen, may_learn=process is None and not chosen.given and not no_align)
     else:
         domain = domain or DomainName((kind or Kind.OPEN).domain)
         ready = plain_ends(first, last, domain.kind, members, observed, match)
@@ -215,9 +217,11 @@ def _bridged(
         ends.targets[distinct[:, 1]],
         domain,
         job.fitting["duration"],
+        ends.others,
+        ends.kind,
     )
     summary |= choice
-    outputs.tell(spelled(process))
+    outputs.tell(*([choice["flow"]["text"]] if "flow" in choice else []), spelled(process))
     fitting: dict[str, Any] = {"seed": job.seed, "progress": True, "checkpoint": checkpoints}
     fitting |= job.fitting
     sampling: dict[str, Any] = {"seed": job.seed, "memory": job.keeping.memory, "progress": True}

@@ -2,8 +2,10 @@
 
 import runpy
 import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,9 +15,13 @@ from doobridge.errors import InputError
 from doobridge.shapes.names import suggestion
 from doobridge.validation import arguments
 
+if TYPE_CHECKING:
+    from doobridge.shapes import Kind
+
 # Each built-in process's class, and the options that it needs and that it takes.
 _PROCESSES: dict[str, tuple[str, list[str], list[str]]] = {
     "kunita": ("KunitaFlow", ["amplitude", "length"], []),
+    "learned": ("LearnedFlow", [], ["amplitude"]),
     "brownian": ("Brownian", ["amplitude"], ["length"]),
     "ou": ("OrnsteinUhlenbeck", ["rate", "amplitude"], ["length", "mean"]),
     "heat": ("StochasticHeat", ["diffusivity", "amplitude", "length"], []),
@@ -25,10 +31,14 @@ _PROCESSES: dict[str, tuple[str, list[str], list[str]]] = {
 
 @dataclass(frozen=True)
 class ProcessOptions:
-    """`name` is a key of the table above or a Python file; `given` are the numbers set."""
+    """`name` is a key of the table above or a Python file; `given` are the numbers set.
+
+    If it `may_learn`, a flow that is learned from the specimens takes its place where it is better.
+    """
 
     name: str
     given: dict[str, float]
+    may_learn: bool = False
 
     @classmethod
     def of(cls, name: str, **options: float | None) -> "ProcessOptions":
@@ -52,21 +62,42 @@ class ProcessOptions:
     def make(self, **defaults: float) -> "db.Process":
         if self.name not in _PROCESSES:
             return own_process(self.name)
+        if self.name == "learned":
+            raise InputError("--process learned is for `bridge`; in Python, use db.learn_flow")
         (kind, needed, _), values = _PROCESSES[self.name], defaults | self.given
         if missing := [f"--{key}" for key in needed if key not in values]:
             raise InputError(f"--process {self.name} needs {' and '.join(missing)}")
         return getattr(db, kind)(**values)
 
     def for_gaps(
-        self, starts: np.ndarray, targets: np.ndarray, domain: "db.Domain", duration: float
-    ) -> tuple["db.Process", dict[str, object]]:
+        self,
+        starts: np.ndarray,
+        targets: np.ndarray,
+        domain: "db.Domain",
+        duration: float,
+        specimens: Mapping[str, np.ndarray],
+        kind: "Kind | None",
+    ) -> tuple["db.Process", dict[str, Any]]:
         """With what was not given chosen from the pairs of ends, and an account of that."""
         chosen = [key for key in ("amplitude", "length") if key not in self.given]
         seen = np.isfinite(targets).all(axis=(0, -1))
+        about: dict[str, Any] = {}
+        if self.name == "learned" or self.may_learn:
+            from doobridge.model.specimens.learning import choose_flow_between
+
+            how = specimens, kind, duration, self.name == "learned"
+            learned = choose_flow_between(starts, targets, *how)
+            about = {"flow": learned.as_dict()}
+            if (flow := learned.process) is not None:
+                flow = flow.with_amplitude(self.given.get("amplitude", flow.amplitude))
+                about |= {"length": float(flow.length), "chosen": chosen}
+                return flow, about | {"residual_share": learned.facts["residual_share"]}
         if self.name == "kunita":
-            pairs = starts[:, seen], targets[:, seen]
-            choice = db.choose_kunita(*pairs, duration=duration, **self.given)
-            return choice.process, {"chosen": chosen, "residual_share": choice.residual_share}
+            choice = db.choose_kunita(
+                starts[:, seen], targets[:, seen], duration=duration, **self.given
+            )
+            about |= {"chosen": chosen, "residual_share": choice.residual_share}
+            return choice.process, about
         if self.name != "brownian" or not chosen or seen.ndim > 1 or not seen.all():
             return self.make(), {"chosen": []}
         gaps = targets - starts

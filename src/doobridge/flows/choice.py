@@ -47,16 +47,20 @@ def choose_kunita(
     """The most probable amplitude and length, unless they are given.
 
     This is the first stage of `estimate`, on two `(points, d)` shapes whose points correspond, or
-    on two stacks of such pairs.
+    on two stacks of such pairs. Points that a target lacks are left out.
     """
     starts, targets = (
         arguments.finite_array("start", start),
-        arguments.finite_array("target", target),
+        arguments.real_array("target", target),
     )
     if starts.shape != targets.shape or starts.ndim not in (2, 3) or not starts.size:
         raise InputError(
             f"start is {starts.shape} and target {targets.shape}: both must be one (points, d)"
         )
+    seen = np.isfinite(targets).all(axis=-1).reshape(-1, starts.shape[-2]).all(axis=0)
+    if not seen.any():
+        raise InputError("the target has no finite point")
+    starts, targets = starts[..., seen, :], targets[..., seen, :]
     gaps = (targets - starts).reshape(-1, *starts.shape[-2:])
     start, root = (
         starts.reshape(gaps.shape).mean(axis=0),

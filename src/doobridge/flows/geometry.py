@@ -18,6 +18,7 @@ from doobridge.guides.reverse.settings import ITERATIONS, Settings
 from doobridge.numerics.formulas import gaussian_kernel, ratio
 from doobridge.numerics.geometry import radius
 from doobridge.processes.flows.base import Flow
+from doobridge.processes.flows.kunita import KunitaFlow
 from doobridge.shapes import outlines
 from doobridge.shapes.untangling import untangle
 
@@ -108,7 +109,9 @@ class FlowGeometry(Geometry):
 
     def finished(self, bridge: Bridge) -> Bridge:
         is_learned = bridge.operator is not None and bridge.spec.settings.known_part
-        return stein_corrected(bridge, self.flow.length) if is_learned else bridge
+        # Stein's correction is written for the Gaussian kernel.
+        is_gaussian = isinstance(self.flow, KunitaFlow)
+        return stein_corrected(bridge, self.flow.length) if is_learned and is_gaussian else bridge
 
     def mend(
         self,

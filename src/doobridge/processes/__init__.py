@@ -5,6 +5,7 @@ from doobridge.processes.base import Process
 from doobridge.processes.brownian import Brownian
 from doobridge.processes.flows.base import Flow
 from doobridge.processes.flows.kunita import KunitaFlow
+from doobridge.processes.flows.learned import LearnedFlow
 from doobridge.processes.heat import StochasticHeat
 from doobridge.processes.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from doobridge.processes.paths import Paths
@@ -17,6 +18,7 @@ __all__ = [
     "Brownian",
     "Flow",
     "KunitaFlow",
+    "LearnedFlow",
     "OrnsteinUhlenbeck",
     "Paths",
     "Process",

@@ -4,6 +4,7 @@ from doobridge.numerics.geometry import radius
 from doobridge.shapes.alignment import Similarity, procrustes
 from doobridge.shapes.collection import Shapes
 from doobridge.shapes.curves import resample
+from doobridge.shapes.finishing import shape_alone
 from doobridge.shapes.groups import prepare_groups
 from doobridge.shapes.kinds import Kind, kind_of
 from doobridge.shapes.outlines import crosses_itself
@@ -26,6 +27,7 @@ __all__ = [
     "read_fields",
     "read_shapes",
     "resample",
+    "shape_alone",
     "write_blocks",
     "write_paths",
     "write_shapes",

@@ -40,7 +40,7 @@ _REGION = 4000
 class FieldCovariance:
     """The law of `V(x) = Σₖ ξₖ Σ_c exp(-|x - centres[c]|² / (2 width²)) fields[k, c]`, `ξ` normal.
 
-    It is in the sample's frame, and moves no point of `places` in pose or size.
+    It is in the sample's frame, and leaves the pose and size of `places` alone.
     gain: the log likelihood of a held-out specimen, beyond that under Gaussian kernels alone.
     is_better: whether that is more than the further weights would gain by chance.
     sample_share: the part of the variance that is the sample's own covariance.
@@ -57,15 +57,25 @@ class FieldCovariance:
     detail: float
 
     @classmethod
-    def of(cls, sample: Sample, places: np.ndarray | None = None) -> Self:
-        """Laid on the shape `places`, by default the mean. It needs two specimens that differ."""
+    def of(
+        cls,
+        sample: Sample,
+        places: np.ndarray | None = None,
+        gap: float = 0.0,
+        has_pose: bool = False,
+    ) -> Self:
+        """Laid on the shape `places`, by default the mean. It needs two specimens that differ.
+
+        The fields are smooth enough to move each coordinate by `gap`. With `has_pose` they also
+        shift, turn and resize, as they must towards a shape that was aligned on a part.
+        """
         places = sample.mean if places is None else places
         moves, d = sample.shapes - sample.mean, places.shape[1]
         region = (places + moves).reshape(-1, d)
         region = np.vstack(
             [places[spaced(len(places), _REGION)], region[spaced(len(region), _REGION)]]
         )
-        lattice = _Lattice.over(region, np.sqrt(2 * moves.var(axis=0, ddof=1).mean()))
+        lattice = _Lattice.over(region, max(np.sqrt(2 * moves.var(axis=0, ddof=1).mean()), gap))
         fit = _fitted(sample, places, lattice)
 
         # Each parity gets the variance that it has in the sample, which its small directions,
@@ -82,6 +92,9 @@ class FieldCovariance:
         factors = np.broadcast_to(totals / variances.sum(axis=0), variances.shape).ravel()
         fields = np.vstack([f**0.5 * part for f, part in zip(factors, parts, strict=True)])
         share = (factors * variances.ravel())[len(fit.kernels) :].sum() / sum(totals)
+        if has_pose:
+            pose = pose_directions(places[some], at=lattice.centres)
+            fields = np.vstack([fields, np.sqrt(sum(totals) / len(pose)) * pose])
         fields = lattice.inverse @ _leading(fields, lattice.reading(region))
         about = fit.gain, fit.is_better, float(share), fit.detail
         return cls(places, lattice.centres, lattice.width, fields, *about)

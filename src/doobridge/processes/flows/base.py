@@ -1,7 +1,10 @@
 """What a stochastic flow of space must supply."""
 
 from abc import abstractmethod
+from typing import Self
 
+import equinox as eqx
+import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.domains import Grid
@@ -13,12 +16,12 @@ class Flow(Structured):
     """`dX(s) = dV(X(s))`: each point rides one Gaussian velocity field `V` that is white in time.
 
     A state `(*grid, d)` is points in `d` dimensions. `V` has the size `amplitude` and is smooth
-    over `length`. A subclass states `kernel`, `noise` and `dw_shape`. If it draws a random basis in
-    each step, it also states `basis_shape`, `on_fixed_basis` and `on_stored_basis`.
+    over `length`. A subclass states `length`, `kernel`, `noise` and `dw_shape`. If it draws a
+    random basis in each step, it also states `basis_shape`, `on_fixed_basis` and `on_stored_basis`.
     """
 
     amplitude: float
-    length: float
+    length: eqx.AbstractVar[float]
 
     has_drift = False
     is_consistent = True
@@ -28,6 +31,10 @@ class Flow(Structured):
         self, points: Float[Array, "n d"], others: Float[Array, "m d"]
     ) -> Float[Array, "n d m d"]:
         """`E[dV(points) dV(others)ᵀ] / dt`."""
+
+    def placed_on(self, state: np.ndarray) -> Self:
+        """The flow for shapes that lie as `state` does, if its law is not the same everywhere."""
+        return self
 
     def covariance(self, t: Array, x: State, grid: Grid) -> Float[Array, "values values"]:
         points = x.reshape(-1, x.shape[-1])

@@ -29,6 +29,7 @@ class KunitaFlow(Flow):
     which has this covariance exactly, at a cost linear in the points.
     """
 
+    length: float
     waves: int = eqx.field(static=True, repr=False)
 
     def __init__(self, amplitude: float, length: float, *, waves: int = 16) -> None:
