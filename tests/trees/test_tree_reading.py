@@ -91,6 +91,7 @@ def test_an_unrooted_tree_is_noted():
         (TAXA + "begin trees; tree t = ((A:1,B:1):1,", "not a whole"),
         (TAXA, "found no tree"),
         ("", "found no tree"),
+        ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("LM=3\n0 0\n1 1\n2 0\n", "found no tree"),
         ("<phyloxml><name>(a)</name></phyloxml>", "found no tree"),
     ],

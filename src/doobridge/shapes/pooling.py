@@ -62,6 +62,8 @@ def pooled(
     what = "functions" if is_function else chosen.plural
     steps: list[Step] = [{"step": "kind", "text": f"Taken as {what}", "kind": chosen.value}]
     align = align and not is_function
+    if match != "index":
+        shapes.require_correspondence()
     if not align:
         _require_one_unit(shapes)
     if chosen is Kind.LANDMARKS:
@@ -70,7 +72,7 @@ def pooled(
     first = next(iter(named))
     sizes = {name: _size(shape) for name, shape in named.items()}
     if is_function or chosen is Kind.LANDMARKS or match == "index":
-        _require_same_points(named, shapes, match)
+        _require_same_points(named)
     if align:
         named = _unmirrored(named, chosen, match, steps)
     if chosen is not Kind.LANDMARKS and not is_function:
@@ -107,19 +109,12 @@ def _require_one_unit(shapes: Shapes) -> None:
         )
 
 
-def _require_same_points(named: dict[str, np.ndarray], shapes: Shapes, match: str) -> None:
+def _require_same_points(named: dict[str, np.ndarray]) -> None:
     usual = Counter(shape.shape for shape in named.values()).most_common(1)[0][0]
     if odd := [f"{name} ({len(own)})" for name, own in named.items() if own.shape != usual]:
         raise InputError(
             f"the points must correspond, and most specimens have {usual[0]} in {usual[1]}-D, but "
             f"not {listed(odd)}"
-        )
-    meshes = {name: faces for name, faces in shapes.faces.items() if faces is not None}
-    forms = {np.unique(np.sort(faces, axis=1), axis=0).tobytes() for faces in meshes.values()}
-    if len(forms) > 1 and match != "index":
-        raise InputError(
-            "the meshes' vertices do not correspond, as their faces differ. Register them to one "
-            "mesh first; if they do correspond, match them by index"
         )
 
 

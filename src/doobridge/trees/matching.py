@@ -1,21 +1,14 @@
 """Which node of a tree a specimen's name means."""
 
 import difflib
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import final
 
 from doobridge.errors import InputError
-from doobridge.shapes.names import listed
+from doobridge.shapes.names import listed, loosely
 
-# A list, as any short ending would take `Felis.catus` or `sp.2` for a file.
-_SUFFIXES = re.compile(
-    r"(\.(jpe?g|png|tiff?|bmp|gif|heic|webp|svg|pdf|cr2|nef|dng|dcm|nii|nrrd|gz|tps|nts|dta|txt|dat"
-    r"|csv|tsv|xlsx?|pts|pp|fcsv|mrk|json|landmarkascii|np[yz]|ply|obj|stl|off|vt[kp]))+$"
-)
 # More lines than these would push the first off the screen.
 _MOST_LISTED = 20
 
@@ -25,8 +18,7 @@ def spelling(name: str) -> str:
 
     A full stop counts as a space, since R writes one for each space in a heading.
     """
-    bare = unicodedata.normalize("NFKC", name).casefold().strip(" \t'\"")
-    return " ".join(re.sub(r"[_.]", " ", _SUFFIXES.sub("", bare)).split())
+    return " ".join(loosely(name.strip(" \t'\"")).replace(".", " ").split())
 
 
 @final

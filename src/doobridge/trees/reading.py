@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from doobridge.errors import InputError
+from doobridge.shapes.formats import foreign
 from doobridge.shapes.names import composed, listed
 from doobridge.storage.files import AnyPath, decode, read_bytes
 from doobridge.trees.tree import Tree, quote
@@ -35,9 +37,10 @@ def read_tree(path: AnyPath, which: int | None = None) -> Tree:
     Comments, annotations, support values and a length above the root are left out. The root is
     where the file has it. A file of several different trees needs `which`, counted from 1.
     """
-    text = decode(read_bytes(path))
+    content = read_bytes(path)
     try:
-        return parse_tree(text, which)
+        foreign.refuse(content, Path(path).suffix)
+        return parse_tree(decode(content), which)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

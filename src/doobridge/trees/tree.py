@@ -161,7 +161,8 @@ class Tree:
 
 def quote(name: str) -> str:
     """A name as Newick spells it."""
-    return name if re.fullmatch(r"[\w.|/+-]+", name) else "'" + name.replace("'", "''") + "'"
+    is_plain = not re.search(r"[][\s(),:;'\"={}\\]", name)
+    return name if is_plain else "'" + name.replace("'", "''") + "'"
 
 
 def _require_preorder(parents: np.ndarray) -> None:
