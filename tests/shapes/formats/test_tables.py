@@ -114,6 +114,7 @@ WIDE = wide("{},{},{},{},{},{},{},{},{}", "name,x1,y1,x2,y2,x3,y3,x4,y4\n")
     "content",
     [
         LONG,
+        long("{},{},{},{},1,1,0,0,9,9", "id,point,x,y,x_se,y_se,x_low,y_low,x_q95,y_q95\n"),
         "Wings 2020;;\n\n"
         + LONG.title()
         .replace("A 1", "a 1")

@@ -77,6 +77,13 @@ def _read_named(header: Row, below: list[Row], layout: str | None) -> list[Recor
 
     bare = [point for point in found if not point.name]
     named = [point for point in found if point.name]
+    # Where a column counts the points, such as x_sd and x_low say more about x.
+    if (
+        len(bare) == 1
+        and any(map(headings.is_landmark, cells))
+        and (any(map(headings.is_specimen, cells)) or not any(point.is_numbered for point in named))
+    ):
+        found, named = bare, []
     is_wide = len(named) >= 3 or (
         len(found) > 1 and (len(bare) != 1 or any(p.is_numbered for p in named))
     )
