@@ -149,6 +149,12 @@ def test_long_and_wide_tables_give_the_same_specimens(read, content):
     np.testing.assert_array_equal(list(shapes.values()), list(SAMPLE.values()))
 
 
+def test_a_type_that_each_specimen_has_one_of_is_a_label(read):
+    rows = (table(f"{n},{n < 'c'},{{i}},{{}},{{}}", after="\n") for n in "abcd")
+    shapes = read("specimen,type,point,x,y\n" + "".join(rows))
+    assert shapes.groups["type"] == {"True": ["a", "b"], "False": ["c", "d"]}
+
+
 def test_a_landmark_with_no_row_is_missing(read):
     lines = (LONG + LONG.split("\n", 1)[1].replace("a 1", "c").replace("b", "d")).splitlines()
     shapes = read("\n".join(lines[:2] + lines[3:-1]))

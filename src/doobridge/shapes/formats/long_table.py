@@ -27,7 +27,14 @@ def read(body: Body, columns: list[int], points: np.ndarray) -> list[Record]:
             return _read_by_axis(body, [k, *columns], points[:, 0], labels)
     counter = _point_column(body, labels)
     index: Sequence[str] = () if counter is None else labels.pop(counter)
-    parts = [labels.pop(k) for k in list(labels) if headings.is_part(body.heading(k))]
+    part_columns = [k for k in labels if headings.is_part(body.heading(k))]
+    # A type or a region that each specimen has just one of is its label.
+    ids = next((labels[k] for k in labels if headings.is_specimen(body.heading(k))), ())
+    if part_columns and ids and index and len(set(zip(ids, index, strict=True))) == len(ids):
+        part_columns = [
+            k for k in part_columns if len(set(zip(ids, labels[k], strict=True))) > len(set(ids))
+        ]
+    parts = [labels.pop(k) for k in part_columns]
     # Each part of a specimen may count its points anew.
     keys: Sequence[Hashable] = list(zip(index, *parts, strict=True)) if index and parts else index
     if len(set(keys)) < len(keys):
