@@ -1,0 +1,105 @@
+"""Random trees, and answers on them that share no code with the engine."""
+
+import numpy as np
+from scipy import linalg
+
+import doobridge as db
+
+
+def random_tree(tips, random, fossils=0.0):
+    """A Yule tree of height one. The share `fossils` of its tips end early."""
+    children, born, ended, alive, now = [[]], [0.0], [0.0], [0], 0.0
+    while len(alive) < tips:
+        node = alive.pop(random.integers(len(alive)))
+        ended[node] = now
+        for _ in range(2):
+            children[node].append(len(born))
+            alive.append(len(born))
+            children.append([]), born.append(now), ended.append(now)
+        now += random.exponential(1 / len(alive))
+    for node in alive:
+        ended[node] = now - (now - born[node]) * random.random() * (random.random() < fossils)
+    parents, lengths, names, waiting = [], [], [], [(0, -1)]
+    while waiting:
+        node, parent = waiting.pop()
+        waiting += [(child, len(parents)) for child in children[node]]
+        parents.append(parent), lengths.append((ended[node] - born[node]) / now)
+        names.append(None if children[node] else f"t{len(parents)}")
+    return db.Tree(parents, lengths, names)
+
+
+def at_tips(tree, states):
+    return {tree.names[node]: states[node] for node in np.flatnonzero(tree.is_tip)}
+
+
+def brownian_history(tree, shape, random):
+    """Standard Brownian motions from zero, at every node."""
+    states = np.sqrt(tree.lengths).reshape(-1, *[1] * len(shape)) * random.normal(size=(len(tree), *shape))
+    for node in range(1, len(tree)):
+        states[node] += states[tree.parents[node]]
+    return states
+
+
+def flow_history(tree, root, amplitude, length, random, steps=400):
+    """A Kunita flow at every node, by Euler steps of at most `1 / steps` with the whole kernel."""
+    states = np.array([root] * len(tree))
+    for node in range(1, len(tree)):
+        x, count = states[tree.parents[node]], int(np.ceil(steps * tree.lengths[node]))
+        for _ in range(count):
+            kernel = np.exp(-np.sum((x[:, None] - x) ** 2, axis=2) / (2 * length**2))
+            factor = np.linalg.cholesky(kernel + 1e-10 * np.eye(len(x)))
+            x = x + amplitude * np.sqrt(tree.lengths[node] / count) * factor @ random.normal(size=x.shape)
+        states[node] = x
+    return states
+
+
+def blob(points):
+    """A closed outline with no symmetry, of radius about one."""
+    angle = 2 * np.pi * np.arange(points) / points
+    reach = 1 + 0.2 * np.cos(2 * angle) + 0.12 * np.sin(3 * angle + 1)
+    return reach[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+
+
+def disguised(shape, random):
+    """The shape in a random position, orientation and size."""
+    rotation = linalg.expm((turn := random.normal(size=(shape.shape[1],) * 2)) - turn.T)
+    return random.uniform(0.5, 2) * shape @ rotation + 5 * random.normal(size=shape.shape[1])
+
+
+def whole_gaussian(parents, lengths, slope, shift, power, hosts, specimens, noise, root, extra=0):
+    """The mean, covariance and log likelihood of `dX = (slope X + shift) dt + √power dW`.
+
+    It conditions the joint law of all nodes. With no `root` that is flat, and integrated over.
+    `power` may have a matrix for each branch, and `extra` is added to the joint covariance.
+    """
+    nodes, size = len(parents), len(slope)
+    power = np.broadcast_to(power, (nodes, size, size))
+    means, moves = np.zeros((nodes, size)), np.array([np.eye(size)] * nodes)
+    joint = np.zeros((nodes, size, nodes, size))
+    for node in range(1, nodes):
+        parent, dt = parents[node], lengths[node] / 64
+        block = linalg.expm(dt * np.block([[-slope, power[node]], [0 * slope, slope.T]]))
+        move = block[size:, size:].T
+        added = move @ block[:size, size:]
+        push = linalg.expm(lengths[node] * np.block([[slope, shift[:, None]], [np.zeros(size + 1)]]))
+        for _ in range(6):
+            added, move = added + move @ added @ move.T, move @ move
+        means[node], moves[node] = move @ means[parent] + push[:-1, -1], move @ moves[parent]
+        joint[node] = np.tensordot(move, joint[parent], 1)
+        joint[:, :, node] = joint[node].transpose(1, 2, 0)
+        joint[node, :, node] = move @ joint[parent, :, parent] @ move.T + added
+    joint, moves = joint.reshape(nodes * size, -1) + extra, moves.reshape(-1, size)
+    means = means.ravel() + (0 if root is None else moves @ root)
+    is_seen = np.isfinite(specimens)
+    rows = (np.asarray(hosts)[:, None] * size + np.arange(size))[is_seen]
+    total = joint[np.ix_(rows, rows)] + noise**2 * np.eye(len(rows))
+    gaps, inverse = specimens[is_seen] - means[rows], np.linalg.inv(total)
+    gain = joint[:, rows] @ inverse
+    covariance, log = joint - gain @ joint[rows], -np.linalg.slogdet(2 * np.pi * total)[1] / 2
+    if root is None:
+        unsure = np.linalg.inv(moves[rows].T @ inverse @ moves[rows])
+        first, left = unsure @ moves[rows].T @ inverse @ gaps, moves - gain @ moves[rows]
+        means, gaps = means + moves @ first, gaps - moves[rows] @ first
+        covariance = covariance + left @ unsure @ left.T
+        log += np.linalg.slogdet(2 * np.pi * unsure)[1] / 2
+    return (means + gain @ gaps).reshape(nodes, size), covariance, log - gaps @ inverse @ gaps / 2
