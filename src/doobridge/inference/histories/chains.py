@@ -3,12 +3,15 @@
 R-hat and the effective sample size are the rank-normalised, split ones of Vehtari et al. (2021).
 """
 
+import os
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, final
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from scipy import special
@@ -79,6 +82,25 @@ class Run:
                 "delete it, or name another file"
             )
         return {name: arrays[name].reshape(shape).copy() for name, shape in about["shapes"].items()}
+
+
+def at_once(work: Callable[[int], Any], count: int) -> list[Any]:
+    """`work` of each number below `count`, in threads that have the caller's precision.
+
+    Unlike `runtime.devices.workers`, it keeps several devices busy, as no job waits for another.
+    """
+    is_double = jax.enable_x64.value
+
+    def own(number: int) -> Any:
+        devices = jax.local_devices()
+        with jax.enable_x64(is_double), jax.default_device(devices[number % len(devices)]):
+            return work(number)
+
+    pool = ThreadPoolExecutor(max(os.cpu_count() or 1, jax.local_device_count()))
+    try:
+        return list(pool.map(own, range(count)))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class Evidence(NamedTuple):

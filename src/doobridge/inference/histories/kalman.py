@@ -39,7 +39,7 @@ _TERMS, _SHORT = 10, 1 / 8
 
 
 class Linear(NamedTuple):
-    """A batch of equations, for `X` measured from the data's centre. `power` is `g gᵀ`."""
+    """A batch of equations, for `X` measured from the observations' origin. `power` is `g gᵀ`."""
 
     slope: Float[np.ndarray, "batch values values"]
     shift: Float[np.ndarray, "batch values 1"]
@@ -76,7 +76,7 @@ class Conditional(NamedTuple):
 class Kalman:
     def __init__(self, observations: Observations, parameters: Parameters) -> None:
         self.observations, self.parameters = observations, parameters
-        self._origin = observations.centre if observations.reference is None else observations.reference.ravel()
+        self._origin = observations.origin
 
     def log_likelihoods(self, draws: list[Values]) -> Float[np.ndarray, " draws"]:
         with np.errstate(all="ignore"):
@@ -91,11 +91,9 @@ class Kalman:
             for node, (gain, shift, spread) in enumerate(self._filtered(batch, True)[1]):
                 white = random.normal(size=(len(batch), spread.shape[2], count))
                 states[node] = gain @ states[seen.parents[node]] + shift + spread @ white
-            found.append(states[nodes].transpose(1, 3, 0, 2).reshape(-1, len(nodes), seen.size))
-        states = self._origin + np.concatenate(found)
-        if self.parameters.is_exact and seen.reference is None:
-            states = np.where(seen.pooled.counts[nodes] > 0, seen.pooled.means[nodes], states)
-        return states
+            states = self._origin + states.transpose(1, 3, 0, 2).reshape(-1, len(states), seen.size)
+            found.append(seen.matched(states, self.parameters.is_exact)[:, nodes])
+        return np.concatenate(found)
 
     def inside(
         self, draws: list[Values], run: Run, node: int, ends: States
@@ -137,23 +135,22 @@ class Kalman:
         size, over = seen.size, lru_cache(8)(lambda length: _rooted(*linear.over(length)))
         factors = np.sqrt([seen.factors(values) for values in draws])[..., None, None]
         noise = np.array([values["noise"] for values in draws], float)
-        logs = np.zeros(len(draws)) if self.parameters.is_exact else seen.log_within(noise)
         if self.parameters.is_exact:
             noise += _EXACT * (seen.spread or np.sqrt(linear.power.max() * seen.duration))
-        waiting, kept = {}, []
+        logs = seen.within(self.parameters.is_exact).log_density(noise) + seen.log_counts()
+        logs -= seen.freedoms.sum() * np.log(2 * np.pi * noise**2) / 2
+        waiting: dict[int, np.ndarray] = {}
+        kept = []
 
         def at(node: int) -> np.ndarray:
             nonlocal logs
             message = waiting.pop(node, np.zeros((len(draws), size, size + 1)))
-            if not (counts := seen.pooled.counts[node]).any():
+            if not seen.freedoms[node]:
                 return message
             root, data = seen.precision_root(node), seen.pooled.means[node] - self._origin
             own = np.hstack([root, root @ data[:, None]]) / noise[:, None, None]
             message, scale = messages.joined(own, message)
-            freedom = np.count_nonzero(counts) - seen.pose.shape[1]
-            # Pooling's volume, which `log_within` took out, is in the root's weights.
-            volume = np.log(counts[counts > 0]).mean() * freedom / 2
-            logs = logs + scale + volume - freedom * np.log(2 * np.pi * noise**2) / 2
+            logs = logs + scale
             return message
 
         for node in range(len(seen.parents) - 1, 0, -1):

@@ -109,7 +109,7 @@ class Modal:
         root = None if seen.root is None else modes.analysis(seen.root - origin)
         pruned = prune(branches, columns, rows.counts, values["noise"], root)
         is_pooled = not extra[1] and not self.parameters.is_exact
-        within = seen.log_within(values["noise"]) if is_pooled else 0.0
+        within = seen.within(False).log_density(values["noise"]) if is_pooled else 0.0
         return Solved(modes, origin, root, branches, pruned, growth, places, directions, within)
 
     def _modes_and_data(self, shaping: tuple[float, ...]) -> tuple[Modes, np.ndarray, np.ndarray]:

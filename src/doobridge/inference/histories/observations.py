@@ -3,13 +3,16 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, final
+from typing import Any, NamedTuple, Self, final
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from doobridge.domains import Domain, Grid, Shape
 from doobridge.inference.histories import poses
+
+# The worst R-hat of very many values would be one of chance.
+_WATCHED = 128
 
 
 class Pooled(NamedTuple):
@@ -18,6 +21,18 @@ class Pooled(NamedTuple):
     counts: Float[np.ndarray, "nodes values"]
     means: Float[np.ndarray, "nodes values"]
     scatter: float
+
+
+class Within(NamedTuple):
+    """The density of the specimens over that of their nodes' means."""
+
+    scatter: float
+    freedom: float
+    log_counts: float
+
+    def log_density(self, noise: Any, xp: Any = np) -> Any:
+        log_variance = xp.log(2 * np.pi * noise**2)
+        return -(self.scatter / noise**2 + self.freedom * log_variance) / 2 - self.log_counts
 
 
 @final
@@ -96,20 +111,53 @@ class Observations:
         axes = poses.orthonormal(poses.tangents(self.reference))
         return axes[:, axes.any(axis=0)]
 
-    @cached_property
-    def _repeats(self) -> tuple[float, float]:
-        """The degrees of freedom within nodes, and the log volume that pooling takes out."""
-        counts = self.pooled.counts
-        seen, k = np.sum(counts > 0, axis=1), self.pose.shape[1]
-        freedom = counts.sum() - seen.sum() - k * (len(self.hosts) - np.count_nonzero(seen))
-        volume = np.log(np.maximum(counts, 1)).sum(axis=1) @ (1 - k / np.maximum(seen, 1))
-        return float(freedom), float(volume)
+    @property
+    def origin(self) -> Float[np.ndarray, " values"]:
+        """The state from which others are measured: the root, the reference or the centre."""
+        if self.root is not None:
+            return self.root
+        return self.centre if self.reference is None else self.reference.ravel()
 
-    def log_within(self, noise: float, xp: object = np) -> float:
-        """The log density of the specimens over that of their nodes' means, for `noise > 0`."""
-        freedom, volume = self._repeats
-        log_variance = xp.log(2 * np.pi * noise**2)  # type: ignore[attr-defined]
-        return -(self.pooled.scatter / noise**2 + freedom * log_variance + volume) / 2
+    @cached_property
+    def freedoms(self) -> Float[np.ndarray, " nodes"]:
+        """The number of independent values in each node's mean specimen."""
+        return np.maximum(np.sum(self.pooled.counts > 0, axis=1) - self.pose.shape[1], 0)
+
+    def log_counts(self) -> float:
+        """The log of the factor by which pooling narrows the densities of the nodes' means."""
+        counts = self.pooled.counts
+        seen = np.maximum(np.sum(counts > 0, axis=1), 1)
+        return float(np.log(np.maximum(counts, 1)).sum(axis=1) @ (self.freedoms / seen)) / 2
+
+    def within(self, is_exact: bool) -> Within:
+        """Exact specimens of one node are the same, and count once."""
+        return Within(0.0, 0.0, 0.0) if is_exact else self._within
+
+    @cached_property
+    def _within(self) -> Within:
+        freedom = self.pooled.counts.sum() - self.pose.shape[1] * len(self.hosts)
+        return Within(self.pooled.scatter, float(freedom - self.freedoms.sum()), self.log_counts())
+
+    def posed(self, states: Float[np.ndarray, "... values"]) -> Float[np.ndarray, "... values"]:
+        """In the plane of the specimens, if their poses are unknown."""
+        if self.reference is None:
+            return states
+        shapes = states.reshape(*states.shape[:-1], *self.reference.shape)
+        return poses.posed(shapes, self.reference).reshape(states.shape)
+
+    def matched(self, states: Float[np.ndarray, "n nodes values"], is_exact: bool) -> np.ndarray:
+        """With what is known exactly put in place of a draw that is within rounding of it."""
+        is_known = (self.pooled.counts > 0) & is_exact
+        if self.reference is not None:  # the pose of a part is not that of the whole
+            is_known &= is_known.all(axis=1, keepdims=True)
+        return np.where(is_known, self.pooled.means, states)
+
+    def watched(self, is_exact: bool) -> Int[np.ndarray, " watched"]:
+        """Some of the unknown values of all nodes, as flat indices."""
+        is_unknown = (self.pooled.counts == 0) | (not is_exact)
+        is_unknown[0] &= self.root is None
+        unknown = np.flatnonzero(is_unknown)
+        return np.sort(np.random.default_rng(0).permutation(unknown)[:_WATCHED])
 
     def precision_root(self, node: int) -> Float[np.ndarray, "values values"]:
         """`R`, such that the node's specimens give `‖R (x - mean)‖² / noise²`."""
@@ -119,9 +167,9 @@ class Observations:
         free = poses.orthonormal(weights[:, None] * self.pose)
         return (np.eye(self.size) - free @ free.T) * weights
 
-    def factors(self, parameters: dict, xp: object = np) -> Float[np.ndarray, " classes"]:
+    def factors(self, parameters: dict) -> Float[np.ndarray, " classes"]:
         """What the variance of each class of branches is multiplied by."""
-        return xp.asarray([1.0, *(parameters[name] for name in self.rates)])  # type: ignore[attr-defined]
+        return np.array([1.0, *(parameters[name] for name in self.rates)])
 
     def at_points(self, points: np.ndarray) -> Self:
         """The observations of some of the points."""

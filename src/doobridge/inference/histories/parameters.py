@@ -5,10 +5,11 @@ sampler serve them all. `F⁻¹` is a table, which JAX can differentiate.
 """
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Self, final
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 from scipy import special
@@ -29,12 +30,11 @@ Values = dict[str, Any]
 
 
 @final
-@dataclass(frozen=True, eq=False)
-class Prior:
+class Prior(eqx.Module):
     """The quantile at each normal score; its logarithm if the parameter `is_positive`."""
 
     table: Float[np.ndarray, " scores"]
-    is_positive: bool
+    is_positive: bool = eqx.field(static=True)
 
     @classmethod
     def half_cauchy(cls, scale: float) -> Self:
@@ -86,8 +86,7 @@ class Prior:
 
 
 @final
-@dataclass(frozen=True, eq=False)
-class Parameters:
+class Parameters(eqx.Module):
     """`given` has a value for every parameter. It is a first guess for those with `priors`.
 
     `own` names those that are fields of the process.
@@ -95,8 +94,9 @@ class Parameters:
 
     process: Process
     given: Mapping[str, float]
-    priors: Mapping[str, Prior]
-    own: tuple[str, ...]
+    # A pytree keeps the order of no other mapping.
+    priors: OrderedDict[str, Prior] = eqx.field(converter=OrderedDict)
+    own: tuple[str, ...] = eqx.field(static=True)
 
     def __len__(self) -> int:
         return len(self.priors)
@@ -125,7 +125,8 @@ class Parameters:
 
     def freeing(self, name: str, prior: Prior) -> Self:
         """These parameters, with one more inferred."""
-        return type(self)(self.process, self.given, {**self.priors, name: prior}, self.own)
+        given = {name: 0.0, **self.given}
+        return type(self)(self.process, given, {**self.priors, name: prior}, self.own)
 
     def advice(self, slowest: int) -> str:
         """For chains in which that quantity mixed worst. The parameters are watched first."""

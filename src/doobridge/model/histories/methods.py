@@ -8,7 +8,7 @@ import numpy as np
 
 from doobridge.domains import Circle, Torus
 from doobridge.errors import InputError
-from doobridge.inference.histories import gaussian
+from doobridge.inference.histories import flow, gaussian
 from doobridge.inference.histories.chains import Run
 from doobridge.inference.histories.kalman import Kalman, affine_parts
 from doobridge.inference.histories.modal import Modal
@@ -72,9 +72,9 @@ def solve(seen: Observations, parameters: Parameters, run: Run, linearised: bool
         if seen.root is None and not isinstance(process, StochasticHeat):
             _require_every_value(seen)
         solver = _closed_form(seen, parameters)
-        return gaussian.posterior(
-            solver, run, "Gaussian approximation of the flow" if is_flow else "closed form"
-        )
+        if is_flow and not (linearised or has_trend):
+            return flow.posterior(solver, run)[0]
+        return gaussian.posterior(solver, run, "Gaussian approximation of the flow" if is_flow else "closed form")
     if has_trend or linearised:
         raise InputError(
             f"{'trend' if has_trend else 'linearised'}=True is for Brownian, OrnsteinUhlenbeck and "
