@@ -18,6 +18,9 @@ from doobridge.inference.histories.modal import flow_factor
 from doobridge.inference.histories.parameters import Parameters, laplace_covariance
 from doobridge.inference.histories.posterior import BRANCH_STEPS, Posterior, States, likelihood
 from doobridge.inference.histories.steps import Steps, rounded_up
+from doobridge.inference.histories.observations import Observations
+from doobridge.processes.flows.base import Flow
+from doobridge.inference.likelihood import Likelihood
 from doobridge.results.diagnostics import Diagnostics
 from doobridge.runtime.devices import compiled
 
@@ -30,23 +33,21 @@ _CLOUD = 28
 
 
 class Course(NamedTuple):
-    """Histories before they are posed, with every step: row `i + 1` follows row `sources[i]`."""
+    """Histories before they are posed, with every step, and the rows on the branch to each node."""
 
     states: Float[np.ndarray, "n rows values"]
-    sources: Int[np.ndarray, " steps"]
-    rows: Int[np.ndarray, " nodes"]
+    branches: list[Int[np.ndarray, " rows"]]
 
 
-def columns_of(solver: gaussian.Filter) -> int:
+def columns_of(seen: Observations, flow: Flow) -> int:
     """`d` if the axes share one kernel and are seen together; otherwise one."""
-    seen = solver.observations
     points, counts = seen.centre.reshape(-1, seen.d), seen.pooled.counts.reshape(-1, seen.d)
-    is_shared = len(flow_factor(solver.parameters.process, points[:8])) == len(points[:8])  # type: ignore[arg-type]
+    is_shared = len(flow_factor(flow, points[:8])) == len(points[:8])
     return seen.d if is_shared and not np.ptp(counts, axis=1).any() else 1
 
 
-def posterior(solver: gaussian.Filter, run: Run) -> tuple[Posterior, Course]:
-    seen, parameters, columns = solver.observations, solver.parameters, columns_of(solver)
+def posterior(solver: gaussian.Filter, columns: int, run: Run) -> tuple[Posterior, Course]:
+    seen, parameters = solver.observations, solver.parameters
     mode = gaussian.mode_of(solver)
     spread = laplace_covariance(gaussian.log_posteriors(solver), mode)
     values = parameters.at(mode)
@@ -72,7 +73,7 @@ def posterior(solver: gaussian.Filter, run: Run) -> tuple[Posterior, Course]:
     sampler = Sampler(guide, watch, parameters.advice, run)
     with jax.enable_x64(True):
         scores, histories, evidence = sampler.sample(mode, spread, cloud)
-    course = Course(seen.origin + histories, steps.sources, steps.rows)
+    course = Course(seen.origin + histories, [steps.along(k) for k in range(1, len(steps.rows))])
     states = seen.matched(seen.posed(course.states[:, steps.rows]), parameters.is_exact)
     best = np.median(scores, axis=0)
     draws = [parameters.at(row) for row in scores]
@@ -92,7 +93,7 @@ def posterior(solver: gaussian.Filter, run: Run) -> tuple[Posterior, Course]:
         path = path.reshape(run.n, -1, seen.size)
         return np.arange(1, path.shape[1]) / path.shape[1], seen.posed(path[:, :-1])
 
-    def integrated():  # type: ignore[no-untyped-def]
+    def integrated() -> Likelihood:
         with jax.enable_x64(True):
             value, error = sampler.log_likelihood(best)
         return likelihood(value, parameters.at(best)["noise"], error)

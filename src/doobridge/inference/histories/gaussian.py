@@ -37,7 +37,7 @@ def posterior(solver: Filter, run: Run, method: str) -> Posterior:
     best, draws = dict(parameters.given), [dict(parameters.given)] * run.n
     if parameters:
         mode, evaluate = mode_of(solver), log_likelihoods(solver)
-        scores, found, _ = independence.sample(
+        scores, found = independence.sample(
             lambda rows, _: (evaluate(rows), rows[:, :0]),
             mode,
             laplace_covariance(log_posteriors(solver), mode),

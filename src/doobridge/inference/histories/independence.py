@@ -40,7 +40,7 @@ def sample(
     run: Run,
     watched: np.ndarray,
     advice: Callable[[int], str],
-) -> tuple[Float[np.ndarray, "n k+drawn"], Evidence, Progress]:
+) -> tuple[Float[np.ndarray, "n k+drawn"], Evidence]:
     """`n` rows of scores, each followed by what was drawn with it.
 
     The scores and the entries `watched` of what is drawn must converge. `advice` explains why the
@@ -48,7 +48,7 @@ def sample(
     """
     k = len(mode)
 
-    def proposed(state: Progress, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def proposed(state: Progress, count: int) -> tuple[np.ndarray, np.ndarray]:
         random = run.random(1, int(state["round"]))
         white = random.normal(size=(count, k))
         white /= np.sqrt(random.chisquare(_FREEDOM, (count, 1)) / _FREEDOM)
@@ -57,10 +57,10 @@ def sample(
         logs = np.where(np.isfinite(logs), logs, -np.inf)
         weights = logs - np.sum(scores**2, axis=1) / 2
         weights += (_FREEDOM + k) / 2 * np.log1p(np.sum(white**2, axis=1) / _FREEDOM)
-        return np.hstack([scores.astype(drawn.dtype), drawn]), weights, logs
+        return np.hstack([scores.astype(drawn.dtype), drawn]), weights
 
     def fitted(state: Progress) -> Progress:
-        rows, weights, _ = proposed(state, _FITTING * (k + 1))
+        rows, weights = proposed(state, _FITTING * (k + 1))
         if not np.isfinite(weights.max()):
             raise DivergenceError(f"no proposal has a finite likelihood. {advice(0)}")
         # Flattened weights take a step towards the posterior that enough proposals support.
@@ -78,7 +78,7 @@ def sample(
         done = state["trace"].shape[1] if "trace" in state else 0
         wanted = 1.1 * done / max(state["share"], 0.01) - done if done else np.inf
         length = int(np.clip(wanted, run.effective / 16, max(run.effective / 4, done / 4))) + 1
-        rows, weights, logs = proposed(state, CHAINS * length)
+        rows, weights = proposed(state, CHAINS * length)
         rows, weights = rows.reshape(CHAINS, length, -1), weights.reshape(CHAINS, length)
         # The chains start from a weighted choice among the first proposals, so none is discarded.
         random = run.random(2, int(state["round"]))
@@ -98,10 +98,7 @@ def sample(
                 f"the chains do not converge: {total} proposals gave R-hat {found.r_hat:.2f} and "
                 f"{found.ess:.0f} effective draws. {advice(found.slowest)}"
             )
-        logs = np.append(state.get("logs", logs[:0]), logs)
-        return new | {"row": row, "weight": weight, "logs": logs, "share": found.share(run)}
+        return new | {"row": row, "weight": weight, "share": found.share(run)}
 
-    state = run.rounds(
-        lambda: {"centre": mode, "covariance": covariance, "is_fitted": not k}, advanced
-    )
-    return chains.thinned(state, run), chains.evidence(state["trace"]), state
+    state = run.rounds(lambda: {"centre": mode, "covariance": covariance, "is_fitted": not k}, advanced)
+    return chains.thinned(state, run), chains.evidence(state["trace"])

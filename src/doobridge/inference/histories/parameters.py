@@ -4,7 +4,6 @@ Every prior is then a standard normal `u`, whatever its support, so that one opt
 sampler serve them all. `F⁻¹` is a table, which JAX can differentiate.
 """
 
-import copy
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, Self, final
@@ -16,6 +15,7 @@ from scipy import special
 
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
+from doobridge.processes.parameters import with_fields
 from doobridge.validation import arguments
 
 # A Cauchy prior's score is 7 at 10¹¹ times its scale.
@@ -117,11 +117,7 @@ class Parameters(eqx.Module):
         return {**self.given, **found}
 
     def process_at(self, values: Values) -> Any:
-        """A copy with its fields set. A subclass may have any constructor."""
-        changed = copy.copy(self.process)
-        for name in self.own:
-            object.__setattr__(changed, name, values[name])
-        return changed
+        return with_fields(self.process, **{name: values[name] for name in self.own})
 
     def freeing(self, name: str, prior: Prior) -> Self:
         """These parameters, with one more inferred."""
@@ -145,8 +141,8 @@ class Parameters(eqx.Module):
 LogDensities = Callable[[Float[np.ndarray, "m k"]], Float[np.ndarray, " m"]]
 
 
-def maximised(log_densities: LogDensities, starts: list[np.ndarray]) -> Float[np.ndarray, " k"]:
-    """The highest of the local maxima that are reached from the `starts`."""
+def maximised(log_densities: LogDensities, starts: list[np.ndarray], tolerance: float = 1e-6) -> Float[np.ndarray, " k"]:
+    """The highest of the local maxima that are reached from the `starts`, to about `tolerance`."""
     from scipy.optimize import minimize
 
     def climbed(start: np.ndarray) -> np.ndarray:
@@ -157,7 +153,7 @@ def maximised(log_densities: LogDensities, starts: list[np.ndarray]) -> Float[np
             losses = np.arcsinh(np.minimum(-log_densities(scores + steps), 1e300) / _FAR) * _FAR
             return losses[0], np.subtract(*np.split(losses[1:], 2)) / (2 * _DIFFERENCE)
 
-        bounds, options = [(-WIDEST, WIDEST)] * len(start), {"ftol": 1e-10, "maxiter": 100}
+        bounds, options = [(-WIDEST, WIDEST)] * len(start), {"ftol": tolerance / _FAR, "maxiter": 100}
         return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
 
     found = np.array([climbed(start) for start in starts])

@@ -7,7 +7,7 @@ from typing import final
 import numpy as np
 from jaxtyping import Float, Int
 
-from doobridge.inference.histories.parameters import Values
+from doobridge.inference.histories.parameters import Parameters, Values
 from doobridge.inference.likelihood import Likelihood
 from doobridge.results.diagnostics import Diagnostics
 
@@ -35,6 +35,10 @@ class Posterior:
     diagnostics: Diagnostics
     likelihood: Callable[[], Likelihood]
     moments: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
+
+    def inferred(self, parameters: Parameters) -> list[str]:
+        """The names that were asked for, and any that the method added."""
+        return [*parameters.priors, *(name for name in self.best if name not in parameters.given)]
 
 
 def likelihood(

@@ -1,5 +1,7 @@
 """The one place where a method is chosen for a process and its observations."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +10,25 @@ import numpy as np
 
 from doobridge.domains import Circle, Torus
 from doobridge.errors import InputError
-from doobridge.inference.histories import flow, gaussian
+from doobridge.inference.histories import carrying, diffusion, flow, gaussian
 from doobridge.inference.histories.chains import Run
 from doobridge.inference.histories.kalman import Kalman, affine_parts
 from doobridge.inference.histories.modal import Modal
 from doobridge.inference.histories.observations import Observations
-from doobridge.inference.histories.parameters import Parameters
+from doobridge.inference.histories.parameters import Parameters, Prior
 from doobridge.inference.histories.posterior import Posterior
 from doobridge.processes.base import Process
 from doobridge.processes.checks import check_process
 from doobridge.processes.flows.base import Flow
 from doobridge.processes.heat import StochasticHeat
 from doobridge.processes.structure import structured
+from doobridge.inference.likelihood import Likelihood
+from doobridge.processes.problem import Problem
 from doobridge.storage import container
 from doobridge.validation import arguments, limits
+
+# The gain in log likelihood that chance gives one more parameter once in 30,000 times.
+_DECISIVE = 8.0
 
 
 def checked(process: Any, noise: Any) -> float:
@@ -66,25 +73,88 @@ def run_of(
 
 def solve(seen: Observations, parameters: Parameters, run: Run, linearised: bool) -> Posterior:
     process, has_trend = structured(parameters.process), "trend" in parameters.given
-    is_flow = isinstance(process, Flow)
-    if is_flow or process.is_linear:
+    if isinstance(process, Flow) or process.is_linear:
         process.dw_shape(seen.grid, seen.d)  # a process refuses here a domain that it has no law on
         if seen.root is None and not isinstance(process, StochasticHeat):
             _require_every_value(seen)
-        solver = _closed_form(seen, parameters)
-        if is_flow and not (linearised or has_trend):
-            return flow.posterior(solver, run)[0]
-        return gaussian.posterior(solver, run, "Gaussian approximation of the flow" if is_flow else "closed form")
+        if isinstance(process, Flow):
+            return _flow(process, seen, parameters, run, linearised or has_trend)
+        return gaussian.posterior(_closed_form(seen, parameters), run, "closed form")
+    name = type(parameters.process).__name__
     if has_trend or linearised:
-        raise InputError(
-            f"{'trend' if has_trend else 'linearised'}=True is for Brownian, OrnsteinUhlenbeck and "
-            f"flows, not for {type(parameters.process).__name__}"
-        )
-    state = (seen.centre if seen.root is None else seen.root).reshape(seen.shape)
-    check_process(process, state, seen.grid, seen.duration)
-    if _is_linear(process, seen):
+        option = "trend" if has_trend else "linearised"
+        raise InputError(f"{option}=True is for Brownian, OrnsteinUhlenbeck and flows, not {name}")
+    check_process(problem := _problem(seen, parameters.process))
+    if _is_linear(seen, parameters):
         return gaussian.posterior(_kalman(seen, parameters), run, "closed form")
-    raise InputError("only linear processes and flows can be smoothed so far")
+    if seen.reference is not None:
+        raise InputError(
+            f"aligned=True is for flows and linear processes. The law of this {name} depends on a "
+            "frame, so give the specimens in that frame"
+        )
+    if len(seen.parents) == 1:
+        raise InputError("no time passes between the data, so the process has no part in them")
+    size = seen.size + math.prod(process.dw_shape(seen.grid, seen.d))
+    what = f"the guide of a state of {seen.size} values"
+    limits.fit_in_memory(4096 * len(seen.parents) * seen.size * size, what, "use fewer points")
+    return diffusion.posterior(problem, seen, parameters, run)
+
+
+def _flow(
+    process: Flow, seen: Observations, parameters: Parameters, run: Run, is_linearised: bool
+) -> Posterior:
+    columns = flow.columns_of(seen, process)
+    points = carrying.controls(seen, seen.d // columns)
+    few = seen if points is None else seen.at_points(points)
+    solver = _with_detail(few, parameters)
+    if is_linearised or len(seen.parents) == 1:
+        found = gaussian.posterior(solver, run, "the flow linearised about the mean shape")
+        if points is None:
+            return found
+        branches = [np.array(pair) for pair in zip(seen.parents, range(len(seen.parents)), strict=True)]
+        course = flow.Course(found.states(np.arange(len(seen.parents))), branches[1:])
+    else:
+        found, course = flow.posterior(solver, columns, run)
+    if points is not None:
+        found = carrying.carried(seen, solver.parameters, points, found, course, columns, run)
+        own, best = found.likelihood, [found.best]
+
+        def likelihood() -> Likelihood:
+            """With the other points' density given the controls', in the Gaussian approximation."""
+            whole = _closed_form(seen, solver.parameters).log_likelihoods(best)
+            known = own()
+            return replace(known, value=known.value + (whole - solver.log_likelihoods(best)).item())
+
+        found = replace(found, likelihood=likelihood)
+    return carrying.untangled(seen, parameters, found)
+
+
+def _with_detail(seen: Observations, parameters: Parameters) -> Modal | Kalman:
+    """Where the data are rougher than a flow and their given noise, the rest is Brownian motion."""
+    plain = _closed_form(seen, parameters)
+    if {"noise", "detail"} & parameters.priors.keys() or not seen.spread:
+        return plain
+    scale = Prior.half_cauchy(seen.spread / np.sqrt(seen.duration) / 2)
+    solvers = plain, _closed_form(seen, parameters.freeing("detail", scale))
+    before, after = (gaussian.log_likelihoods(x)(gaussian.mode_of(x)[None]) for x in solvers)
+    return solvers[bool(after > before + _DECISIVE)]
+
+
+def _problem(seen: Observations, process: Process) -> Problem:
+    """From the root, or else from the data's centre. A hidden value is zero, or else one."""
+    start, bounds = seen.origin.reshape(seen.shape), process.state_space()
+    if seen.root is None:
+        is_hidden = ~seen.pooled.counts.any(axis=0).reshape(seen.shape)
+        if is_hidden.any():
+            _, drift, noise = affine_parts(process, seen.times.mean(), start, seen.grid, True)
+            is_stuck = not np.isfinite(drift + noise).all() or not np.any(noise[is_hidden.ravel()])
+            start = np.where(is_hidden, float(is_stuck), start)
+        if bounds is not None:
+            margin = np.minimum(np.subtract(bounds.high, bounds.low) / 2, seen.spread / 10)
+            start = np.clip(start, bounds.low + margin, bounds.high - margin)
+    elif bounds is not None:
+        bounds.check("the first state", start)
+    return Problem(process, seen.grid.domain, start, seen.duration, 1)
 
 
 def _closed_form(seen: Observations, parameters: Parameters) -> Modal | Kalman:
@@ -124,8 +194,10 @@ def _require_every_value(seen: Observations) -> None:
         )
 
 
-def _is_linear(process: Process, seen: Observations) -> bool:
+def _is_linear(seen: Observations, parameters: Parameters) -> bool:
     """Whether the drift's Jacobian and the noise are the same at all times, near and far."""
+    # Away from the first guesses, at which a nonlinear term may be switched off.
+    process = parameters.process_at(parameters.at(parameters.guess + 0.01))
     if process.state_space() is not None:
         return False
     random, centre = np.random.default_rng(0), seen.centre.reshape(seen.shape)

@@ -19,6 +19,7 @@ from doobridge.numerics.geometry import radius
 from doobridge.processes.base import Process
 from doobridge.processes.flows.base import Flow
 from doobridge.processes.structure import General, structured
+from doobridge.processes.parameters import with_fields
 from doobridge.shapes.names import listed
 
 # A user's field is given a prior this many times as wide as its first guess is large.
@@ -101,7 +102,7 @@ def _users_prior(process: Process, name: str, seen: Observations) -> Prior:
     dw = np.cos(np.arange(np.prod(shape := process.dw_shape(seen.grid, seen.d)))).reshape(shape)
 
     def equation(value: float) -> np.ndarray:
-        changed = Parameters(process, {}, {}, (name,)).process_at({name: jnp.asarray(value)})
+        changed = with_fields(process, **{name: jnp.asarray(value)})
         how = jnp.asarray(seen.times.mean()), jnp.asarray(state), seen.grid
         noise = changed.noise(*how, jnp.asarray(dw), jnp.zeros(0))
         damping = np.sum(np.sqrt(np.asarray(changed.damping(seen.grid).rates)))

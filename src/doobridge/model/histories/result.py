@@ -38,7 +38,7 @@ class Result:
         self._seen, self._homes, self.specimens = arranged
         self._posterior, self._run = posterior, run
         self.parameters: dict[str, np.ndarray] = {
-            name: self._draws_of(name) for name in parameters.priors
+            name: self._draws_of(name) for name in posterior.inferred(parameters)
         }
         best = {name: float(value) for name, value in posterior.best.items()}
         self.process: Process = parameters.process_at(best)
