@@ -21,6 +21,7 @@ from doobridge.processes.base import Process
 from doobridge.processes.checks import check_process
 from doobridge.processes.flows.base import Flow
 from doobridge.processes.heat import StochasticHeat
+from doobridge.processes.checks import check_process
 from doobridge.processes.structure import structured
 from doobridge.inference.likelihood import Likelihood
 from doobridge.processes.problem import Problem
