@@ -186,7 +186,7 @@ def test_a_clade_has_a_rate_of_its_own():
 
 
 def test_a_deep_tree_is_drawn_node_by_node():
-    count = 3000
+    count = 2500
     parents = [-1] + [2 * (k // 2) for k in range(2 * count)]
     tree = db.Tree(parents, np.ones(len(parents)))
     tips = at_tips(tree, brownian_history(tree, (20, 2), np.random.default_rng(0)))

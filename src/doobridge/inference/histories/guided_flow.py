@@ -23,6 +23,7 @@ from doobridge.inference.histories.kalman import free_directions
 from doobridge.inference.histories.observations import Observations, Within
 from doobridge.inference.histories.parameters import Parameters, Values
 from doobridge.inference.histories.steps import Steps
+from doobridge.numerics.formulas import ratio
 from doobridge.runtime.devices import compiled
 
 # An Euler step lacks the second-order term, which alone moves the kernel's faintest modes. Noise at
@@ -30,6 +31,8 @@ from doobridge.runtime.devices import compiled
 _SECOND_ORDER, _LEAST_SHARE = 0.02, 1e-7
 # An exact value is taken to have this share of the data's spread as its noise.
 _EXACT = 1e-5
+# Messages follow a score linearly for about this many of its deviations.
+_FOLLOWED = 4
 
 
 class Pull(NamedTuple):
@@ -41,21 +44,26 @@ class Pull(NamedTuple):
     freed: Float[Any, "... rows columns k"]
 
     @classmethod
-    def of(cls, message: np.ndarray, origin: np.ndarray, d: int, is_posed: bool) -> Self:
-        """From a message about `x - origin`."""
-        root, offset = np.split(message, [len(message)], axis=1)
-        precision, centre = root.T @ root, origin + np.linalg.lstsq(root, offset, 1e-9)[0]
-        turns = poses.turns(centre.reshape(-1, d)).reshape(*origin.shape, -1)[..., : 4 * is_posed]
-        gram = np.einsum("ack,acl->kl", *[np.tensordot(root, turns, 1)] * 2)
-        spectrum, axes = np.linalg.eigh(gram)
-        is_held = spectrum > 1e-12 * spectrum.max(initial=0)
-        turns = turns @ (axes * is_held / np.sqrt(np.where(is_held, spectrum, 1)))
-        return cls(precision, centre, turns, np.tensordot(precision, turns, 1))
+    def of(cls, root: Any, centre: Any, d: int, k: int, xp: Any) -> Self:
+        """For a stack of `exp(-‖root (x - centre)‖² / 2)`, with `k` directions freed."""
+        precision, shapes = root.mT @ root, centre.reshape(len(centre), -1, d)
+        turns = (shapes @ poses.turns(np.eye(d))[None, ..., :k].reshape(1, d, d * k)).reshape(*centre.shape, k)
+        freed = (precision @ turns.reshape(*centre.shape[:2], -1)).reshape(turns.shape)
+        pairs: list[Any] = []
+        for j in range(k):  # Gram and Schmidt's method, in the metric of the precision
+            pair = whole = xp.stack([turns[..., j], freed[..., j]])
+            for other in pairs:
+                pair = pair - other * _product(other, pair)
+            is_held = _product(pair, pair) > 1e-12 * _product(whole, whole)
+            pairs.append(pair * is_held / xp.sqrt(xp.where(is_held, _product(pair, pair), 1)))
+        return cls(precision, centre, *(xp.stack(pairs, axis=-1) if k else (turns, freed)))
 
-    def whole(self) -> Float[np.ndarray, "values values"]:
-        """The precision, with the pose freed, between the values of a flat state."""
+    def rows(self, free: Any, origin: Any) -> Float[Array, "free free+1"]:
+        """`[precision | pull]` for the `y` of `x = origin + free y`."""
+        columns = jnp.column_stack([free, (self.centre - origin).ravel()])
         freed = self.freed.reshape(self.centre.size, -1)
-        return np.kron(self.precision, np.eye(self.centre.shape[1])) - freed @ freed.T
+        pulled = (self.precision @ columns.reshape(len(origin), -1)).reshape(columns.shape)
+        return free.T @ (pulled - freed @ (freed.T @ columns))
 
     def pose_of(self, x: Array) -> Float[Array, " k"]:
         return jnp.tensordot(x - self.centre, self.freed)
@@ -70,27 +78,35 @@ class Step(NamedTuple):
     kind: Any
     freedom: Any
     own: Pull
-    later: Pull
 
 
-class Root(NamedTuple):
-    """`x = origin + free y`. For a unit noise, `own` and `later` are rows `[precision | pull]` of `y`."""
+class Messages(NamedTuple):
+    """What later data say of each row, at the scores `anchor`, and its change with each score.
 
-    origin: Float[Any, "rows columns"]
-    free: Float[Any, "values free"]
-    own: Float[Any, "free free+1"]
-    later: Float[Any, "free free+1"]
-    seen: Pull
-    freedom: Any
+    Messages that follow the parameters keep the innovations nearly independent of them.
+    """
+
+    roots: Float[Any, "1+k steps+1 rows rows"]
+    centres: Float[Any, "1+k steps+1 rows columns"]
+    anchor: Float[Any, " k"]
+    widths: Float[Any, " k"]
+
+    def at(self, scores: Array) -> tuple[Array, Array]:
+        shares = _FOLLOWED * jnp.tanh((scores - self.anchor) / (_FOLLOWED * self.widths))
+        root, centre = (sum((s * x[j] for j, s in enumerate(shares, 1)), x[0]) for x in self[:2])
+        return root, centre
 
 
 @final
 class GuidedFlow(eqx.Module):
-    """Its histories are measured from `root.origin`. `constant` is in every log density."""
+    """The root is `origin + free y`, and `first` its specimens. Histories are measured from `origin`."""
 
     parameters: Parameters
     steps: Step
-    root: Root
+    later: Messages
+    origin: Float[np.ndarray, "rows columns"]
+    free: Float[np.ndarray, "values free"]
+    first: tuple[Pull, Any]
     within: Within
     least_noise: float
     constant: float
@@ -105,40 +121,46 @@ class GuidedFlow(eqx.Module):
         parameters: Parameters,
         steps: Steps,
         columns: int,
+        widths: np.ndarray,
         scores: np.ndarray,
         cloud: Float[np.ndarray, "draws rows values"],
     ) -> Self:
-        """The messages take each step's covariance as its mean over a `cloud` of histories."""
-        values, origin = parameters.at(scores), seen.origin.reshape(-1, columns)
+        """The messages take each step's covariance as its mean over a `cloud` of histories.
+
+        `widths` are the scores' standard deviations, roughly.
+        """
+        origin, count = seen.origin.reshape(-1, columns), len(steps.nodes)
         lengths = (seen.lengths / np.maximum(steps.counts, 1))[steps.nodes]
         kinds, least = seen.classes[steps.nodes], _EXACT * seen.spread * parameters.is_exact
         points = (seen.origin + cloud[:, steps.sources]).reshape(len(cloud), -1, *origin.shape)
-        times = lengths * seen.factors(values)[kinds]
-        reaches = messages.root_of(np.asarray(_mean_covariances(parameters, scores, points, times, seen.d)))
-
-        is_posed, size = seen.reference is not None, len(origin)
-        own = np.zeros((len(lengths) + 1, size, size + columns))
+        own, freedoms = np.zeros((count + 1, len(origin), len(origin) + columns)), np.zeros(count + 1)
         own[steps.rows] = [_own_message(seen, node, origin) for node in range(len(steps.rows))]
-        later, noise = np.zeros_like(own), values["noise"] + least
-        for i in reversed(range(len(lengths))):
-            both = messages.joined(own[i + 1] / noise, later[i + 1])[0]
-            earlier = messages.before(both, np.eye(size), 0 * origin, reaches[i])[0]
-            later[steps.sources[i]] = messages.joined(later[steps.sources[i]], earlier)[0]
-        own, later = ([Pull.of(m, origin, seen.d, is_posed) for m in ms] for ms in (own, later))  # type: ignore[assignment]
-        freedoms = np.zeros(len(own))
         freedoms[steps.rows] = seen.freedoms
 
-        free = free_directions(seen)[:, : seen.size * (seen.root is None)]
-        first = origin if seen.root is None else seen.root.reshape(origin.shape)
-        rows = [
-            free.T @ pull.whole() @ np.column_stack([free, (pull.centre - first).ravel()])
-            for pull in (own[0], later[0])
-        ]
-        stacked = (Pull(*map(np.array, zip(*pulls[1:], strict=True))) for pulls in (own, later))
+        def later(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, found = parameters.at(scores), np.zeros_like(own)
+            times = lengths * seen.factors(values)[kinds]
+            reaches = np.linalg.cholesky(_mean_covariances(parameters, scores, points, times, seen.d))
+            for i in reversed(range(count)):
+                message, source = found[i + 1], steps.sources[i]
+                if freedoms[i + 1]:
+                    message = messages.joined(own[i + 1] / (values["noise"] + least), message)[0]
+                message = messages.before(message, np.eye(len(origin)), 0 * origin, reaches[i])[0]
+                found[source] = messages.joined(found[source], message)[0] if found[source].any() else message
+            return _symmetric(found, origin)
+
+        found = [later(scores)]
+        for move in np.diag(widths):
+            found.append(jax.tree.map(lambda a, b: (a - b) / 2, later(scores + move), later(scores - move)))
+        k = (seen.reference is not None) * (poses.freedoms(seen.d) - seen.d)
+        pulls = Pull.of(*_symmetric(own, origin), seen.d, k, np)
         return cls(
             parameters,
-            Step(steps.reads, steps.writes, lengths, kinds, freedoms[1:], *stacked),
-            Root(first, free, *rows, own[0], freedoms[0]),  # type: ignore[call-arg]
+            Step(steps.reads, steps.writes, lengths, kinds, freedoms[1:], Pull(*(x[1:] for x in pulls))),
+            Messages(np.array([x[0] for x in found]), np.array([x[1] for x in found]), scores, widths),
+            origin,
+            free_directions(seen)[:, : seen.size * (seen.root is None)],
+            (Pull(*(x[0] for x in pulls)), freedoms[0]),
             seen.within(parameters.is_exact),
             least,
             _log_chart(seen) + seen.log_counts(),
@@ -150,31 +172,33 @@ class GuidedFlow(eqx.Module):
     @property
     def size(self) -> int:
         steps, rows, columns, k = self.steps.own.turns.shape
-        return self.root.free.shape[1] + steps * (rows * columns + 2 * k)
+        return self.free.shape[1] + steps * (rows * columns + 2 * k)
 
     def density(self, scores: Array, z: Array) -> tuple[Array, Float[Array, "rows values"]]:
-        values, root = self.parameters.at(scores, jnp), self.root
+        values = self.parameters.at(scores, jnp)
         noise, (steps, *shape, k) = values["noise"] + self.least_noise, self.steps.own.turns.shape
         factors = jnp.array([1.0, *(values[name] for name in self.rates)])
-        first, log = root.origin, self.constant + self.within.log_density(noise, jnp)
-        if free := root.free.shape[1]:
-            rows = root.own / noise**2 + root.later
+        later = Pull.of(*self.later.at(scores), self.d, k, jnp)
+        first, log = jnp.asarray(self.origin), self.constant + self.within.log_density(noise, jnp)
+        if free := self.free.shape[1]:
+            rows = self.first[0].rows(self.free, first) / noise**2
+            rows += Pull(*(part[0] for part in later)).rows(self.free, first)
             factor = jnp.linalg.cholesky(rows[:, :-1])
             mean = solve_triangular(factor, rows[:, -1], lower=True)
-            first += (root.free @ solve_triangular(factor.T, mean + z[:free])).reshape(shape)
+            first += (self.free @ solve_triangular(factor.T, mean + z[:free])).reshape(shape)
             log -= jnp.log(factor.diagonal()).sum()
-        log += _log_seen(root.seen, root.freedom, first, noise)
+        log += _log_seen(*self.first, first, noise)
 
-        def advance(slots: Array, inputs: tuple[Step, Array]) -> tuple[Array, tuple[Array, Array]]:
-            step, white = inputs
+        def advance(slots: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
+            step, later, white = inputs
             x = slots[step.read]
             variance = covariance(self.parameters, values, x, step.length * factors[step.kind], self.d)
-            after, log = _guided(x, jnp.linalg.cholesky(variance), step, noise, white, self.d)
+            after, log = _guided(x, jnp.linalg.cholesky(variance, symmetrize_input=False), step, later, noise, white, self.d)
             return slots.at[step.write].set(after), (after, log)
 
         slots = jnp.broadcast_to(first, (self.slots, *shape))
-        _, (states, logs) = jax.lax.scan(advance, slots, (self.steps, z[free:].reshape(steps, -1)))
-        history = jnp.concatenate([first[None], states]) - root.origin[None]
+        _, (states, logs) = jax.lax.scan(advance, slots, (self.steps, Pull(*(part[1:] for part in later)), z[free:].reshape(steps, -1)))
+        history = jnp.concatenate([first[None], states]) - self.origin[None]
         log += logs.sum() - (len(z) - free) * np.log(2 * np.pi) / 2
         return log, history.reshape(steps + 1, -1)
 
@@ -192,10 +216,10 @@ def covariance(
 
 
 def _guided(
-    x: Array, factor: Array, step: Step, noise: Array, white: Array, d: int
+    x: Array, factor: Array, step: Step, later: Pull, noise: Array, white: Array, d: int
 ) -> tuple[Array, Array]:
     """The state after a step, and the step's part of the log density."""
-    own, later, (rows, columns), k = step.own, step.later, x.shape, step.own.turns.shape[2]
+    own, (rows, columns), k = step.own, x.shape, step.own.turns.shape[2]
     z, turn = white[: x.size].reshape(x.shape), None
     if k > 2:
         # In the plane, scale and rotation span a linear space. In 3-D they curve, so the step is
@@ -248,6 +272,18 @@ def _rotation(points: Array, onto: Array) -> Float[Array, "3 3"]:
     x, y, z = jnp.linalg.solve(inertia, twist) / 2
     cross = jnp.array([[0, z, -y], [-z, 0, x], [y, -x, 0]])
     return jnp.eye(3) + 2 * (cross + cross @ cross) / (1 + x * x + y * y + z * z)
+
+
+def _product(one: Any, other: Any) -> Any:
+    """Of two stacks of `[turn, precision @ turn]`."""
+    return (one[:1] * other[1:]).sum(axis=(2, 3), keepdims=True)
+
+
+def _symmetric(found: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The symmetric roots and the centres of messages about `x - origin`, which vary smoothly."""
+    left, sizes, right = np.linalg.svd(found[..., : len(origin)])
+    inverse = ratio(1, sizes * (sizes > 1e-9 * sizes[:, :1]))[..., None]
+    return right.mT @ (sizes[..., None] * right), origin + right.mT @ (inverse * left.mT @ found[..., len(origin) :])
 
 
 def _own_message(seen: Observations, node: int, origin: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from doobridge.errors import DivergenceError
 from doobridge.inference.histories import chains
 from doobridge.inference.histories.chains import CHAINS, Evidence, Progress, Run
 from doobridge.inference.histories.parameters import WIDEST
-from doobridge.runtime.devices import compiled_loop
+from doobridge.runtime.devices import compiled_along_paths
 
 # In a quarter of its period, a standard normal forgets where it was.
 _TRAJECTORY, _ACCEPTANCE, _MOST_LEAPS = np.pi / 2, 0.7, 96
@@ -27,6 +27,8 @@ _TRAJECTORY, _ACCEPTANCE, _MOST_LEAPS = np.pi / 2, 0.7, 96
 _WARM_UP = ((6, False), (10, True), (6, False), (10, False), (8, False))
 # Chains give up when this many gradients have not made one effective draw.
 _PATIENCE = 800
+# The scores are wider than their curvature at fixed innovations says, so they move this much faster.
+_LIGHTER = 1.6
 # The posterior's curvature is measured over this share of a deviation.
 _NUDGE = 0.1
 # The mean log ratio is nearly a straight line in the temperature, so few temperatures will do.
@@ -57,7 +59,7 @@ class Point(NamedTuple):
     history: np.ndarray
 
 
-@compiled_loop
+@partial(compiled_along_paths, is_wide=True)
 def _density(target: Target, scores: Array, z: Array) -> Any:
     return jax.value_and_grad(target.density, (0, 1), has_aux=True)(scores, z)
 
@@ -270,7 +272,7 @@ class Sampler:
 
 
 def _fitted_axes(axes: np.ndarray, bends: np.ndarray, is_sheared: bool) -> np.ndarray:
-    """Axes of unit curvature, from the Hessian's product with each of the present ones.
+    """Axes of one curvature, from the Hessian's product with each of the present ones.
 
     The Hessian of `z` is about the identity, so its part of that product is what the shear lacks.
     """
@@ -280,6 +282,6 @@ def _fitted_axes(axes: np.ndarray, bends: np.ndarray, is_sheared: bool) -> np.nd
     curvature = unit @ (axes @ bends.T + bends @ axes.T) @ unit.T / 2
     spectrum, turns = np.linalg.eigh(curvature)
     axes = axes - is_sheared * np.pad(bends[:, k:], [(0, 0), (k, 0)]) / 2
-    return (turns / np.sqrt(np.maximum(np.abs(spectrum), 1))).T @ unit @ axes
+    return (turns / np.sqrt(np.maximum(np.abs(spectrum) / _LIGHTER**2, 1))).T @ unit @ axes
 
 

@@ -29,7 +29,7 @@ from doobridge.inference.histories.parameters import Parameters
 from doobridge.inference.histories.scheme import Scheme, Timing
 from doobridge.inference.histories.steps import Steps, rounded_up
 from doobridge.numerics.formulas import ratio
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled_along_paths
 from doobridge.validation import limits
 
 Cloud = Float[np.ndarray, "draws rows values"]
@@ -309,4 +309,4 @@ def _steps_paces(
     return (jax.lax.map(paces, (timing, states)),)
 
 
-_regressed, _paces = compiled(_steps_regressed, "rates"), compiled(_steps_paces, "rates")
+_regressed, _paces = compiled_along_paths(_steps_regressed, "rates"), compiled_along_paths(_steps_paces, "rates")

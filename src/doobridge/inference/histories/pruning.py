@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from doobridge.numerics.formulas import mean_decay
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled_along_paths
 
 # The `log g` of no data at all.
 _NOTHING = -1e30
@@ -68,14 +68,13 @@ def prune(
         return Pruned(*map(np.asarray, _prune(branches, data, counts, float(noise), root)))
 
 
-@compiled
+@compiled_along_paths
 def _prune(
     branches: Branches, data: Array, counts: Array, noise: Array, root: Array | None
 ) -> tuple[Array, ...]:
     rates, variances = branches.rates, branches.variances
     alike = len(counts), max(counts.shape[1], len(rates), len(variances))
     own = jnp.where(counts > 0, noise**2 / jnp.maximum(counts, 1), 1)
-    # One array for all that a node holds, which XLA then updates in place.
     parts = data.reshape(len(data), -1), own, jnp.where(counts > 0, 0.0, _NOTHING)
     table = jnp.hstack([parts[0], *(jnp.broadcast_to(part, alike) for part in parts[1:])])
 
@@ -83,9 +82,11 @@ def _prune(
         m, v, log_g = jnp.split(row, [row.shape[-1] - 2 * alike[1], row.shape[-1] - alike[1]], -1)
         return m.reshape(*row.shape[:-1], *data.shape[1:]), v, log_g
 
-    def merge(table: Array, branch: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
-        node, parent, length, factor = branch
-        rows = jax.lax.optimization_barrier((table[parent], table[node]))
+    def pair(table: Array, node: Array | int) -> tuple[Array, Array]:
+        return table[branches.parents[node]], table[node]
+
+    def merge(carry: tuple[Array, tuple], branch: tuple[Array, ...]) -> tuple[tuple, tuple]:
+        (table, rows), (node, parent, length, factor) = carry, branch
         (m1, v1, log1), (m2, v2, log2) = map(unpacked, rows)
         v2 += jnp.exp(2 * log2) * factor * variances * length * mean_decay(2 * rates * length, jnp)
         log2 -= rates * length
@@ -95,11 +96,13 @@ def _prune(
         m = (r1 * v2 / total)[None] * m1 + (r2 * v1 / total)[None] * m2
         v = jnp.where(log_g > _NOTHING / 2, v1 * v2 / total, 1)
         contrast = jnp.where(both, total**-0.5, 0)[None] * (r2[None] * m1 - r1[None] * m2)
-        row = jnp.concatenate([m.ravel(), v, log_g])
-        return table.at[parent].set(row), (contrast, jnp.where(both, jnp.log(2 * np.pi * total), 0))
+        table = table.at[parent].set(jnp.concatenate([m.ravel(), v, log_g]))
+        # The next rows are read now. If they were read before a write, XLA would copy the table.
+        volume = jnp.where(both, jnp.log(2 * np.pi * total), 0)
+        return (table, pair(table, node - 1)), (contrast, volume)
 
     each = jnp.arange(len(data)), branches.parents, branches.lengths, branches.factors
-    table, (contrasts, volumes) = jax.lax.scan(merge, table, [x[1:] for x in each], reverse=True)
+    (table, _), (contrasts, volumes) = jax.lax.scan(merge, (table, pair(table, -1)), [x[1:] for x in each], reverse=True)
     m, v, log_g = unpacked(table[0])
     gram, volume = _gram(contrasts), volumes.sum(axis=0)
     if root is None:
