@@ -1,7 +1,9 @@
 """Random trees, and answers on them that share no code with the engine."""
 
+import functools
+
 import numpy as np
-from scipy import linalg
+from scipy import linalg, stats
 
 import doobridge as db
 
@@ -34,7 +36,9 @@ def at_tips(tree, states):
 
 def brownian_history(tree, shape, random):
     """Standard Brownian motions from zero, at every node."""
-    states = np.sqrt(tree.lengths).reshape(-1, *[1] * len(shape)) * random.normal(size=(len(tree), *shape))
+    states = np.sqrt(tree.lengths).reshape(-1, *[1] * len(shape)) * random.normal(
+        size=(len(tree), *shape)
+    )
     for node in range(1, len(tree)):
         states[node] += states[tree.parents[node]]
     return states
@@ -48,7 +52,9 @@ def flow_history(tree, root, amplitude, length, random, steps=400):
         for _ in range(count):
             kernel = np.exp(-np.sum((x[:, None] - x) ** 2, axis=2) / (2 * length**2))
             factor = np.linalg.cholesky(kernel + 1e-10 * np.eye(len(x)))
-            x = x + amplitude * np.sqrt(tree.lengths[node] / count) * factor @ random.normal(size=x.shape)
+            x = x + amplitude * np.sqrt(tree.lengths[node] / count) * factor @ random.normal(
+                size=x.shape
+            )
         states[node] = x
     return states
 
@@ -81,7 +87,9 @@ def whole_gaussian(parents, lengths, slope, shift, power, hosts, specimens, nois
         block = linalg.expm(dt * np.block([[-slope, power[node]], [0 * slope, slope.T]]))
         move = block[size:, size:].T
         added = move @ block[:size, size:]
-        push = linalg.expm(lengths[node] * np.block([[slope, shift[:, None]], [np.zeros(size + 1)]]))
+        push = linalg.expm(
+            lengths[node] * np.block([[slope, shift[:, None]], [np.zeros(size + 1)]])
+        )
         for _ in range(6):
             added, move = added + move @ added @ move.T, move @ move
         means[node], moves[node] = move @ means[parent] + push[:-1, -1], move @ moves[parent]
@@ -103,3 +111,58 @@ def whole_gaussian(parents, lengths, slope, shift, power, hosts, specimens, nois
         covariance = covariance + left @ unsure @ left.T
         log += np.linalg.slogdet(2 * np.pi * unsure)[1] / 2
     return (means + gain @ gaps).reshape(nodes, size), covariance, log - gaps @ inverse @ gaps / 2
+
+
+def lattice_smoother(drift, size, lattice, start, times, values, noise, at):
+    """The law on `lattice` at the times `at`, and the log likelihood, of a scalar series.
+
+    `dX = drift(X) dt + size(X) dW` is a jump process between neighbours, with reflecting ends.
+    With no `start`, the first state has a flat prior.
+    """
+    gap, power = lattice[1] - lattice[0], size(lattice) ** 2 + 0 * lattice
+    up, down = (np.maximum(power / gap + sign * drift(lattice), 0) / (2 * gap) for sign in (1, -1))
+    rates = np.diag(up[:-1], 1) + np.diag(down[1:], -1)
+    rates -= np.diag(rates.sum(axis=1))
+    every = np.unique(np.concatenate([times, at, [] if start is None else [0]]).round(9))
+    over = functools.cache(lambda dt: np.maximum(linalg.expm(dt * rates), 0))
+    moves = [over(dt) for dt in np.diff(every).round(9)]
+    seen = np.ones((len(every), len(lattice)))
+    for time, value in zip(times, values, strict=True):
+        seen[np.abs(every - time).argmin()] *= stats.norm.pdf(value, lattice, noise)
+    law = (
+        np.full(len(lattice), gap)
+        if start is None
+        else np.maximum(1 - np.abs(lattice - start) / gap, 0)
+    )
+    filtered, log = [], 0.0
+    for k, own in enumerate(seen):
+        law = (law @ moves[k - 1] if k else law) * own
+        log += np.log(law.sum())
+        filtered.append(law := law / law.sum())
+    later = np.ones(len(lattice))
+    for k in reversed(range(len(moves))):
+        later = moves[k] @ (later * seen[k + 1])
+        later /= later.max()
+        filtered[k] = filtered[k] * later / (filtered[k] @ later)
+    return np.array([filtered[np.abs(every - time).argmin()] for time in at]), log
+
+
+def errors_on_lattice(draws, lattice, laws):
+    """At the worst time: the mean's error in deviations, the spread's, and Kolmogorov's distance."""
+    mean = laws @ lattice
+    spread = np.sqrt(laws @ lattice**2 - mean**2)
+    edges = lattice + (lattice[1] - lattice[0]) / 2
+    below = np.array([np.searchsorted(np.sort(own), edges) for own in draws.T]) / len(draws)
+    errors = (draws.mean(axis=0) - mean) / spread, draws.std(axis=0) / spread - 1
+    return [float(np.abs(error).max()) for error in (*errors, below - laws.cumsum(axis=1))]
+
+
+def euler_series(drift, size, start, times, random, step=1e-3):
+    """One path of `dX = drift(X) dt + size(X) dW` at the `times`, from `start` at time 0."""
+    x, states = np.array(start, float), []
+    for gap in np.diff(times, prepend=0):
+        dt = gap / (count := int(np.ceil(gap / step)))
+        for white in random.normal(size=(count, *x.shape)):
+            x = x + dt * drift(x) + np.sqrt(dt) * size(x) * white
+        states.append(x)
+    return np.array(states)

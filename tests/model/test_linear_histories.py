@@ -41,12 +41,16 @@ PROCESSES = {
 def equation(process, domain, shape):
     zero = np.zeros(shape, np.float32)
     how = 0.0, zero, Grid.of(domain.holding(zero), shape[:-1])
-    parts = jacobian(process, *how), whole_drift(process, *how).ravel(), structured(process).covariance(*how)
+    parts = (
+        jacobian(process, *how),
+        whole_drift(process, *how).ravel(),
+        structured(process).covariance(*how),
+    )
     return [np.asarray(part, float) for part in parts]
 
 
 def assert_draws_have(draws, mean, covariance):
-    """Within 5.5 standard errors, which 10⁴ entries pass together but for one time in a thousand."""
+    """Within 5.5 standard errors, which 10⁴ entries all pass 999 times in a thousand."""
     draws, variance = draws.reshape(len(draws), -1), covariance.diagonal().clip(0)
     error = 5.5 / np.sqrt(len(draws))
     assert np.all(np.abs(draws.mean(axis=0) - mean.ravel()) <= error * np.sqrt(variance) + 1e-5)
@@ -72,7 +76,9 @@ def test_a_linear_process_has_the_conditioned_law(name, case):
     how = hosts, specimens.reshape(len(names), -1), noise, first
     mean, covariance, log = whole_gaussian(TREE.parents, TREE.lengths, slope, shift, power, *how)
     np.testing.assert_allclose(history.mean.reshape(mean.shape), mean, atol=2e-4)
-    np.testing.assert_allclose(history.variance.ravel(), covariance.diagonal(), atol=2e-5, rtol=1e-4)
+    np.testing.assert_allclose(
+        history.variance.ravel(), covariance.diagonal(), atol=2e-5, rtol=1e-4
+    )
     first_seen = np.trace(slope) * TREE.depths[hosts].min() * (root is None)
     assert history.log_likelihood.value == pytest.approx(log + first_seen, rel=2e-4)
     assert_draws_have(history.values, mean, covariance)
@@ -90,7 +96,9 @@ def test_a_branch_is_the_series_between_its_ends(name):
     assert np.array_equal(paths.values[:, -1], history.at("a"))
     lengths, slope_shift_power = np.diff(paths.times, prepend=0), equation(process, domain, shape)
     how = [len(lengths) - 1], tip.reshape(1, -1), 0.3, root.ravel()
-    mean, covariance, _ = whole_gaussian(np.arange(len(lengths)) - 1, lengths, *slope_shift_power, *how)
+    mean, covariance, _ = whole_gaussian(
+        np.arange(len(lengths)) - 1, lengths, *slope_shift_power, *how
+    )
     assert_draws_have(paths.values, mean, covariance)
     series = db.smooth(process, [2], tip[None], start=root, at=paths.times[::-1], **common)
     assert_draws_have(series.values[:, ::-1], mean, covariance)
@@ -144,9 +152,13 @@ def test_aligned_shapes_lose_their_pose_and_nothing_else(d):
     powers = [0.05**2 * (np.eye(size) - pose @ pose.T)] * len(TREE) + [wide * pose @ pose.T] * 6
     how = len(TREE) + np.arange(6), plain.specimens.reshape(6, -1), 0.02, shapes_root.ravel()
     zeros = np.zeros((size, size))
-    mean, covariance, log = whole_gaussian(parents, lengths, zeros, zeros[0], np.array(powers), *how)
+    mean, covariance, log = whole_gaussian(
+        parents, lengths, zeros, zeros[0], np.array(powers), *how
+    )
     np.testing.assert_allclose(plain.mean.ravel(), mean[: len(TREE)].ravel(), atol=1e-5)
-    np.testing.assert_allclose(plain.variance.ravel(), covariance.diagonal()[: plain.mean.size], atol=1e-6)
+    np.testing.assert_allclose(
+        plain.variance.ravel(), covariance.diagonal()[: plain.mean.size], atol=1e-6
+    )
     log += 6 * pose.shape[1] * np.log(2 * np.pi * wide) / 2
     log += np.linalg.slogdet(pose[d:].T @ pose[d:])[1] / 2
     assert plain.log_likelihood.value == pytest.approx(log, abs=1e-2)
@@ -160,12 +172,16 @@ def test_a_rate_has_its_exact_posterior_in_any_units_from_any_guess():
     double = db.reconstruct(db.Brownian(2), tree, at_tips(tree, states)).log_likelihood.value
     squares = (double - unit + 14 * np.log(2)) * 8 / 3
     priors = {"amplitude": (1e-3, 1e3)}
-    history = db.reconstruct(db.Brownian(50), tree, at_tips(tree, states), infer="amplitude", priors=priors, n=1000)
+    history = db.reconstruct(
+        db.Brownian(50), tree, at_tips(tree, states), infer="amplitude", priors=priors, n=1000
+    )
     law = stats.chi2(14)
     assert stats.kstest(squares / history.parameters["amplitude"] ** 2, law.cdf).statistic < 0.06
     assert history.process.amplitude == pytest.approx(np.sqrt(squares / 14), rel=1e-3)
     one, other = (
-        db.reconstruct(db.Brownian(guess), tree, at_tips(tree, size * states), infer=["amplitude", "noise"])
+        db.reconstruct(
+            db.Brownian(guess), tree, at_tips(tree, size * states), infer=["amplitude", "noise"]
+        )
         for guess, size in ((1e-4, 1), (1e6, 1e3))
     )
     for name, draws in one.parameters.items():
@@ -179,7 +195,9 @@ def test_a_clade_has_a_rate_of_its_own():
     is_inside = (np.arange(len(tree)) > node) & (np.arange(len(tree)) < tree.ends[node])
     faster = db.Tree(tree.parents, tree.lengths * np.where(is_inside, 9, 1))
     tips = at_tips(tree, brownian_history(faster, (20, 2), random))
-    history = db.reconstruct(db.Brownian(3), tree, tips, infer="amplitude", clades={"fast": tree.span(node)})
+    history = db.reconstruct(
+        db.Brownian(3), tree, tips, infer="amplitude", clades={"fast": tree.span(node)}
+    )
     for name, truth in (("amplitude", 1), ("rate[fast]", 9)):
         draws = history.parameters[name]
         assert abs(draws.mean() - truth) < 3.5 * draws.std() < 0.4 * truth
@@ -203,10 +221,14 @@ def test_many_points_take_the_modes_of_a_few():
     tree, how = parse_tree("(a:1,b:2);"), {"root": outline, "noise": 0.01, "n": 1}
     kernel = np.exp(-np.sum((outline[:, None] - outline) ** 2, axis=2) / (2 * 0.5**2))
     log = sum(
-        stats.multivariate_normal(cov=t * 0.1**2 * kernel + 1e-4 * np.eye(400)).logpdf((tips[tip] - outline).T).sum()
+        stats.multivariate_normal(cov=t * 0.1**2 * kernel + 1e-4 * np.eye(400))
+        .logpdf((tips[tip] - outline).T)
+        .sum()
         for tip, t in (("a", 1), ("b", 2))
     )
-    assert db.reconstruct(db.Brownian(0.1, 0.5), tree, tips, **how).log_likelihood.value == pytest.approx(log)
+    assert db.reconstruct(
+        db.Brownian(0.1, 0.5), tree, tips, **how
+    ).log_likelihood.value == pytest.approx(log)
 
 
 def test_r_hat_and_ess_are_those_of_an_autoregression():

@@ -1,12 +1,12 @@
 """Shapes of many points under a flow: a few control points are inferred, and carry the rest.
 
-Each step moves every point with the flow's mean velocity given that of the controls, which is smooth
-and does not tear an outline. What the specimens then still differ by is detail that is too fine for
-the flow. It evolves as Brownian motion, with the specimens' own covariance between the points.
+Each step moves every point with the flow's mean velocity given that of the controls, which is
+smooth and does not tear an outline. What the specimens then still differ by is detail that is too
+fine for the flow. It evolves as Brownian motion, with the specimens' own covariance between the
+points.
 """
 
 from dataclasses import replace
-from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -48,14 +48,22 @@ def controls(seen: Observations, rows_a_point: int) -> Int[np.ndarray, " control
 
 
 def carried(
-    seen: Observations, parameters: Parameters, points: np.ndarray, few: Posterior, course: Course, columns: int, run: Run
+    seen: Observations,
+    parameters: Parameters,
+    points: np.ndarray,
+    few: Posterior,
+    course: Course,
+    columns: int,
+    run: Run,
 ) -> Posterior:
     """`few` is the posterior of the control `points`, whose histories are `course`."""
     what = f"{run.n} histories of {seen.size} values"
     limits.fit_in_memory(24 * run.n * len(seen.parents) * seen.size, what, "ask for fewer draws")
     origin = seen.origin.reshape(-1, seen.d)
 
-    def moved(values: Values, shapes: np.ndarray, before: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    def moved(
+        values: Values, shapes: np.ndarray, before: np.ndarray, moves: np.ndarray
+    ) -> np.ndarray:
         flow = parameters.process_at(values)
         how = before.reshape(-1, seen.d), moves.reshape(-1, columns)
         with jax.enable_x64(True):
@@ -84,7 +92,13 @@ def carried(
 
     evidence = {**few.diagnostics.evidence, "control_points": len(points)}
     diagnostics = replace(few.diagnostics, evidence=evidence)
-    return replace(few, states=lambda nodes: states[:, nodes], inside=inside, diagnostics=diagnostics, moments=None)
+    return replace(
+        few,
+        states=lambda nodes: states[:, nodes],
+        inside=inside,
+        diagnostics=diagnostics,
+        moments=None,
+    )
 
 
 def untangled(seen: Observations, parameters: Parameters, found: Posterior) -> Posterior:
@@ -103,21 +117,28 @@ def untangled(seen: Observations, parameters: Parameters, found: Posterior) -> P
     before = found.states(np.arange(len(seen.parents)))
     states = seen.matched(mended(before), parameters.is_exact)
     states[:, 0] = states[:, 0] if seen.root is None else seen.root
-    evidence = {**found.diagnostics.evidence, "untangled": int(np.any(states != before, axis=2).sum())}
+    evidence = {
+        **found.diagnostics.evidence,
+        "untangled": int(np.any(states != before, axis=2).sum()),
+    }
     evidence["crossing"] = int(outlines.crosses_itself(states.reshape(-1, *seen.shape)).sum())
     diagnostics = replace(found.diagnostics, evidence=evidence)
-    return replace(found, states=lambda nodes: states[:, nodes], inside=inside, diagnostics=diagnostics)
+    return replace(
+        found, states=lambda nodes: states[:, nodes], inside=inside, diagnostics=diagnostics
+    )
 
 
 def _add_detail(seen: Observations, states: States, noise: float, run: Run) -> None:
     """By Matheron's rule: a free history of the detail, and the mean given what it misses."""
     typical = seen.specimens - states.mean(axis=0)[seen.hosts]
-    detail = replace(seen, specimens=typical, root=None if seen.root is None else 0 * seen.root, reference=None)
+    detail = replace(
+        seen, specimens=typical, root=None if seen.root is None else 0 * seen.root, reference=None
+    )
     if not detail.spread:
         return
     scale = Prior.half_cauchy(detail.spread / np.sqrt(seen.duration))
     given = {"amplitude": 1.0, "noise": noise} | dict.fromkeys(seen.rates, 1.0)
-    parameters = Parameters(Brownian(1.0), given, {"amplitude": scale}, ("amplitude",))
+    parameters = Parameters(Brownian(1.0, None), given, {"amplitude": scale}, ("amplitude",))
     solver = Modal(detail, parameters)
     values = parameters.at(gaussian.mode_of(solver))
     patterns = np.nan_to_num(typical - (detail.centre if seen.root is None else 0))
@@ -134,7 +155,12 @@ def _add_detail(seen: Observations, states: States, noise: float, run: Run) -> N
 
 
 @compiled
-def _carried(flow: Flow, shape: Float[Array, "points d"], before: Float[Array, "controls d"], moves: Float[Array, "rows columns"]) -> Array:
+def _carried(
+    flow: Flow,
+    shape: Float[Array, "points d"],
+    before: Float[Array, "controls d"],
+    moves: Float[Array, "rows columns"],
+) -> Array:
     rows = len(moves)
 
     def kernel(points: Array) -> Array:

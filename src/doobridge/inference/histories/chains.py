@@ -34,18 +34,22 @@ Progress = dict[str, Any]
 @final
 @dataclass(frozen=True)
 class Run:
-    """How to sample. `identity` is a digest of the problem, which a checkpoint must match."""
+    """How to sample. `identity` is a digest of the problem, which a checkpoint must match.
+
+    Chains make `surplus` effective draws for each that is returned.
+    """
 
     n: int
     seed: int
     progress: bool = False
     checkpoint: Path | None = None
     identity: str = ""
+    surplus: int = 1
 
     @property
     def effective(self) -> int:
         """The effective sample size at which chains stop."""
-        return max(self.n, _LEAST_EFFECTIVE)
+        return max(self.surplus * self.n, _LEAST_EFFECTIVE)
 
     def random(self, *index: int) -> np.random.Generator:
         return generator(self.seed, Stream.POSTERIOR, *index)

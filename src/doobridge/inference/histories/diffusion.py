@@ -6,9 +6,9 @@ freely. A field, or a series too long for that, is sampled by Hamiltonian chains
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,16 @@ from doobridge.processes.brownian import Brownian
 from doobridge.processes.problem import Problem
 from doobridge.results.diagnostics import Diagnostics
 
-# The histories in a small state's cloud, and the rounds of fitting. Each round is a Gauss-Newton step.
+# The histories in a small state's cloud, and the rounds of fitting. Each round is a Gauss-Newton
+# step.
 _CLOUD, _ROUNDS = 64, 6
-# Chains over filters are cheapest where a log likelihood has about this variance (Doucet et al., 2015).
+# Chains over filters are cheapest where a log likelihood has about this variance (Doucet et al.,
+# 2015).
 _VARIANCE = 0.8
-# Halving the time step may change the log likelihood by this much, times the root of the observed nodes.
+# A rejection repeats a whole history, so chains over filters are thinned by this much more.
+_SURPLUS = 3
+# Halving the time step may change the log likelihood by this much, times the root of the observed
+# nodes.
 _STEP_ERROR, _MOST_HALVINGS = 0.05, 3
 # The error in a log likelihood at which its filters stop, and the most of them.
 _PRECISION, _MOST_FILTERS = 0.04, 32
@@ -75,12 +80,16 @@ def posterior(problem: Problem, seen: Observations, parameters: Parameters, run:
     scheme, random = Scheme.of(problem), run.random(11)
     if scheme.walls is not None and parameters.is_exact:
         scheme.walls.check("the data, which have no noise,", seen.specimens)
-    fit, covariance, particles = _fitted(problem, Discretised.coarsest(seen, parameters, scheme), random)
+    fit, covariance, particles = _fitted(
+        problem, Discretised.coarsest(seen, parameters, scheme), random
+    )
     if particles is None:
         grid, scores, histories, diagnostics, measure = _by_gradients(fit, covariance, run)
     else:
         fit = _refined(fit, random)
-        grid, scores, histories, diagnostics, measure = _by_particles(fit, covariance, particles, run)
+        grid, scores, histories, diagnostics, measure = _by_particles(
+            fit, covariance, particles, run
+        )
     histories, best = seen.origin + histories, np.median(scores, axis=0)
     if scheme.walls is not None:
         histories = np.clip(histories, scheme.walls.low, scheme.walls.high)
@@ -91,21 +100,35 @@ def posterior(problem: Problem, seen: Observations, parameters: Parameters, run:
         return grid.shares[rows - 1], histories[:, rows]
 
     draws = [parameters.at(row) for row in scores]
-    return Posterior(lambda nodes: states[:, nodes], inside, draws, parameters.at(best), diagnostics, partial(measure, best))
+    return Posterior(
+        lambda nodes: states[:, nodes],
+        inside,
+        draws,
+        parameters.at(best),
+        diagnostics,
+        partial(measure, best),
+    )
 
 
 def _fitted(
     problem: Problem, grid: Discretised, random: np.random.Generator
 ) -> tuple[Fit, np.ndarray, int | None]:
-    """Also the scores' rough covariance, and the particles that a filter needs, if it can have them."""
+    """Also the scores' rough covariance, and the particles that a filter needs, if it can have
+    them.
+    """
     seen, parameters, is_small = grid.observations, grid.parameters, grid.scheme.is_small
     cloud = grid.lines(_brownian_ends(problem, seen, parameters, _CLOUD if is_small else LONE))
-    fit, particles = Fit(grid, parameters.guess, cloud, np.full(len(seen.parents), 0.5)), 4 * FEWEST if is_small else 1
+    fit, particles = (
+        Fit(grid, parameters.guess, cloud, np.full(len(seen.parents), 0.5)),
+        4 * FEWEST if is_small else 1,
+    )
     for number in range(_ROUNDS):
         if number < _ROUNDS - 2:
             if parameters:
                 starts = [fit.scores] if number else [fit.scores, 0 * fit.scores]
-                fit = fit._replace(scores=maximised(partial(fit.grid.log_posteriors, fit.cloud), starts, 0.05))
+                fit = fit._replace(
+                    scores=maximised(partial(fit.grid.log_posteriors, fit.cloud), starts, 0.05)
+                )
             fit = fit.on(fit.grid.suited(fit.scores, fit.cloud))
         fit, logs = fit.rerun(particles, random)
         if is_small and number:
@@ -134,14 +157,18 @@ def _needed(particles: int, logs: np.ndarray) -> int:
     return max(2 ** round(np.log2(particles * np.clip(variance / _VARIANCE, 1 / 4, 1e3))), FEWEST)
 
 
-def _brownian_ends(problem: Problem, seen: Observations, parameters: Parameters, count: int) -> States:
+def _brownian_ends(
+    problem: Problem, seen: Observations, parameters: Parameters, count: int
+) -> States:
     """Near the data at every node. A value that is never seen stays near the problem's start."""
     is_hidden = ~seen.pooled.counts.any(axis=0) & (seen.root is None)
     hidden = np.where(is_hidden, problem.start.ravel(), np.nan)
-    seen = replace(seen, hosts=np.append(seen.hosts, 0), specimens=np.vstack([seen.specimens, hidden]))
+    seen = replace(
+        seen, hosts=np.append(seen.hosts, 0), specimens=np.vstack([seen.specimens, hidden])
+    )
     size = (seen.spread or 1.0) / 10
     values = {"amplitude": size / np.sqrt(seen.duration), "noise": 1e-3 * size}
-    solver = Modal(seen, Parameters(Brownian(values["amplitude"]), values, {}, ()))
+    solver = Modal(seen, Parameters(Brownian(values["amplitude"], None), values, {}, ()))
     return solver.states([values], Run(count, 0), np.arange(len(seen.parents)))
 
 
@@ -165,7 +192,8 @@ def _refined(fit: Fit, random: np.random.Generator) -> Fit:
     return fit
 
 
-# The grid, the scores and histories that were drawn, the evidence, and the likelihood at any scores.
+# The grid, the scores and histories that were drawn, the evidence, and the likelihood at any
+# scores.
 _Sampled = tuple[Discretised, np.ndarray, Cloud, Diagnostics, Callable[[np.ndarray], Likelihood]]
 
 
@@ -179,14 +207,19 @@ def _by_particles(fit: Fit, covariance: np.ndarray, particles: int, run: Run) ->
 
     def measure(scores: np.ndarray) -> Likelihood:
         own = fit._replace(scores=scores)
-        coarse, fine = (_log_likelihood(x, run.random(12, i), _MOST_FILTERS) for i, x in enumerate((own, own.halved())))
+        coarse, fine = (
+            _log_likelihood(x, run.random(12, i), _MOST_FILTERS)
+            for i, x in enumerate((own, own.halved()))
+        )
         # Richardson's extrapolation of an error that is quadratic in the step.
         step, error = (fine[0] - coarse[0]) / 3, np.sqrt(16 * fine[1] + coarse[1]) / 3
         return likelihood(fine[0] + step, parameters.at(scores)["noise"], error, fine[2], abs(step))
 
     nodes, places = np.divmod(seen.watched(parameters.is_exact), seen.size)
     watched = grid.steps.rows[nodes] * seen.size + places
-    rows, found = independence.sample(evaluate, fit.scores, covariance, run, watched, parameters.advice)
+    rows, found = independence.sample(
+        evaluate, fit.scores, covariance, replace(run, surplus=_SURPLUS), watched, parameters.advice
+    )
     evidence = found.as_dict() | {"particles": particles, "steps": len(grid.shares)}
     histories = rows[:, k:].reshape(run.n, -1, seen.size).astype(float)
     diagnostics = Diagnostics("Metropolis chains over guided particle filters", evidence)
@@ -197,13 +230,22 @@ def _by_gradients(fit: Fit, covariance: np.ndarray, run: Run) -> _Sampled:
     grid, seen, parameters = fit.grid, fit.grid.observations, fit.grid.parameters
 
     def watch(histories: np.ndarray) -> np.ndarray:
-        return histories[:, grid.steps.rows].reshape(len(histories), -1)[:, seen.watched(parameters.is_exact)]
+        return histories[:, grid.steps.rows].reshape(len(histories), -1)[
+            :, seen.watched(parameters.is_exact)
+        ]
 
     def measure(scores: np.ndarray) -> Likelihood:
         value, error = sampler.log_likelihood(scores)
         return likelihood(value, parameters.at(scores)["noise"], error)
 
-    sampler = Sampler(lambda scores, cloud: grid.guide(scores, seen.origin + cloud)[0], watch, parameters.advice, run)
+    sampler = Sampler(
+        lambda scores, cloud: grid.guide(scores, seen.origin + cloud)[0],
+        watch,
+        parameters.advice,
+        run,
+    )
     scores, histories, evidence = sampler.sample(fit.scores, covariance, fit.cloud - seen.origin)
-    diagnostics = Diagnostics("guided diffusion, with Hamiltonian chains", evidence | {"steps": len(grid.shares)})
+    diagnostics = Diagnostics(
+        "guided diffusion, with Hamiltonian chains", evidence | {"steps": len(grid.shares)}
+    )
     return grid, scores, histories, diagnostics, measure

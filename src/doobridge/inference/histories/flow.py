@@ -15,12 +15,12 @@ from doobridge.inference.histories.chains import Run
 from doobridge.inference.histories.guided_flow import GuidedFlow, covariance
 from doobridge.inference.histories.hamiltonian import Sampler
 from doobridge.inference.histories.modal import flow_factor
+from doobridge.inference.histories.observations import Observations
 from doobridge.inference.histories.parameters import Parameters, laplace_covariance
 from doobridge.inference.histories.posterior import BRANCH_STEPS, Posterior, States, likelihood
 from doobridge.inference.histories.steps import Steps, rounded_up
-from doobridge.inference.histories.observations import Observations
-from doobridge.processes.flows.base import Flow
 from doobridge.inference.likelihood import Likelihood
+from doobridge.processes.flows.base import Flow
 from doobridge.results.diagnostics import Diagnostics
 from doobridge.runtime.devices import compiled
 
@@ -98,8 +98,12 @@ def posterior(solver: gaussian.Filter, columns: int, run: Run) -> tuple[Posterio
             value, error = sampler.log_likelihood(best)
         return likelihood(value, parameters.at(best)["noise"], error)
 
-    diagnostics = Diagnostics("guided flow, with Hamiltonian chains", evidence | {"steps": len(shares)})
-    found = Posterior(lambda nodes: states[:, nodes], inside, draws, parameters.at(best), diagnostics, integrated)
+    diagnostics = Diagnostics(
+        "guided flow, with Hamiltonian chains", evidence | {"steps": len(shares)}
+    )
+    found = Posterior(
+        lambda nodes: states[:, nodes], inside, draws, parameters.at(best), diagnostics, integrated
+    )
     return found, course
 
 

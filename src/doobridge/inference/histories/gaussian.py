@@ -19,11 +19,14 @@ Filter = Modal | Kalman
 
 def log_likelihoods(solver: Filter) -> Callable[[np.ndarray], np.ndarray]:
     """As a function of rows of scores."""
+    if (needed := solver.observations.reduced()) is not solver.observations:
+        solver = type(solver)(needed, solver.parameters)
     return lambda rows: solver.log_likelihoods([solver.parameters.at(scores) for scores in rows])
 
 
 def log_posteriors(solver: Filter) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda rows: log_likelihoods(solver)(rows) - np.sum(rows**2, axis=1) / 2
+    evaluate = log_likelihoods(solver)
+    return lambda rows: evaluate(rows) - np.sum(rows**2, axis=1) / 2
 
 
 def mode_of(solver: Filter) -> np.ndarray:

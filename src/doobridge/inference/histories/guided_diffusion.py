@@ -42,7 +42,9 @@ class Seen(NamedTuple):
 
     def weights(self, noise: Any, xp: Any = jnp) -> Any:
         """The inverse deviations, which are zero where nothing is seen."""
-        return (self.counts > 0) / xp.maximum(noise / xp.sqrt(xp.maximum(self.counts, 1)), self.floor)
+        return (self.counts > 0) / xp.maximum(
+            noise / xp.sqrt(xp.maximum(self.counts, 1)), self.floor
+        )
 
     def log(self, x: State, noise: Array) -> Array:
         weights = self.weights(noise)
@@ -71,7 +73,9 @@ class Root(NamedTuple):
 
 
 class Move(NamedTuple):
-    """`log_ratio` is the log density of the step's `w` under the guide, less that under the process."""
+    """`log_ratio` is the log density of the step's `w` under the guide, less that under the
+    process.
+    """
 
     state: State
     log_ratio: Array
@@ -95,7 +99,9 @@ class GuidedDiffusion(eqx.Module):
         return self.root.spread.shape[1] + len(self.steps.read) * self.scheme.noises
 
     def first(self, values: Values, z: Array) -> tuple[State, Array]:
-        """The root, and the log of its volume times the density of what only it and the noise explain."""
+        """The root, and the log of its volume times the density of what only it and the noise
+        explain.
+        """
         x = self.root.mean + (_times(self.root.spread, z) if len(z) else 0)
         log = self.root.log_volume + self.root.seen.log(x, values["noise"])
         log += self.within.log_density(jnp.where(values["noise"] > 0, values["noise"], 1), jnp)
@@ -118,13 +124,16 @@ class GuidedDiffusion(eqx.Module):
         values, free = self.parameters.at(scores, jnp), self.root.spread.shape[1]
         first, log = self.first(values, z[:free])
 
-        def advance(slots: Array, inputs: tuple[Step, Array]) -> tuple[Array, tuple[Array, Array]]:
+        def advance(slots: Any, inputs: Any) -> tuple[Any, Any]:
             step, white = inputs
             x, log_ratio = self.moved(values, step, slots[step.read], white)
             log = step.seen.log(x, values["noise"]) - log_ratio - white @ white / 2
             return slots.at[step.write].set(x), (x, log)
 
-        white, slots = z[free:].reshape(-1, self.scheme.noises), jnp.tile(first[None], (self.slots, 1))
+        white, slots = (
+            z[free:].reshape(-1, self.scheme.noises),
+            jnp.tile(first[None], (self.slots, 1)),
+        )
         _, (states, logs) = jax.lax.scan(advance, slots, (self.steps, white))
         log += logs.sum() - white.size * np.log(2 * np.pi) / 2
         return log, jnp.vstack([first, states]) - self.origin[None]
@@ -154,7 +163,7 @@ def _drawn(
 def _drawn_term_by_term(
     root: Array, weights: Array, reach: Array, misses: tuple[Array, Array], z: Array, is_guided: Any
 ) -> tuple[Array, Array]:
-    """`_drawn`, in scalars. Over many particles, that is far faster than a call of LAPACK for each."""
+    """`_drawn` in scalars, which over many particles is far faster than LAPACK."""
     noises = range(len(z))
     columns = [(_times(root, reach[:, j]), weights * reach[:, j]) for j in noises]
 
@@ -165,11 +174,14 @@ def _drawn_term_by_term(
     mean: list[Array] = []
     for i in noises:
         for j in range(i + 1):
-            left = product(columns[i], columns[j]) - sum(factor[i, k] * factor[j, k] for k in range(j))
+            left = product(columns[i], columns[j]) - sum(
+                factor[i, k] * factor[j, k] for k in range(j)
+            )
             factor[i, j] = jnp.sqrt(1 + jnp.maximum(left, 0)) if i == j else left / factor[j, j]
         left = product(columns[i], misses) - sum(factor[i, k] * mean[k] for k in range(i))
         mean.append(left / factor[i, i])
-    w, log_ratio = {}, jnp.zeros(())
+    w: dict[int, Array] = {}
+    log_ratio = jnp.zeros(())
     for i in reversed(noises):
         left = mean[i] - sum(factor[k, i] * w[k] for k in noises[i + 1 :])
         w[i] = jnp.where(is_guided, (left + z[i]) / factor[i, i], z[i])

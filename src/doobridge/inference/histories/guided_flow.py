@@ -47,7 +47,9 @@ class Pull(NamedTuple):
     def of(cls, root: Any, centre: Any, d: int, k: int, xp: Any) -> Self:
         """For a stack of `exp(-‖root (x - centre)‖² / 2)`, with `k` directions freed."""
         precision, shapes = root.mT @ root, centre.reshape(len(centre), -1, d)
-        turns = (shapes @ poses.turns(np.eye(d))[None, ..., :k].reshape(1, d, d * k)).reshape(*centre.shape, k)
+        turns = (shapes @ poses.turns(np.eye(d))[None, ..., :k].reshape(1, d, d * k)).reshape(
+            *centre.shape, k
+        )
         freed = (precision @ turns.reshape(*centre.shape[:2], -1)).reshape(turns.shape)
         pairs: list[Any] = []
         for j in range(k):  # Gram and Schmidt's method, in the metric of the precision
@@ -70,7 +72,7 @@ class Pull(NamedTuple):
 
 
 class Step(NamedTuple):
-    """`own` is the specimens at its end, for a unit noise. They have `freedom` degrees of freedom."""
+    """`own` is the specimens at its end, for a unit noise. They have `freedom` free values."""
 
     read: Any
     write: Any
@@ -99,7 +101,9 @@ class Messages(NamedTuple):
 
 @final
 class GuidedFlow(eqx.Module):
-    """The root is `origin + free y`, and `first` its specimens. Histories are measured from `origin`."""
+    """The root is `origin + free y`, and `first` its specimens. Histories are measured from
+    `origin`.
+    """
 
     parameters: Parameters
     steps: Step
@@ -133,31 +137,49 @@ class GuidedFlow(eqx.Module):
         lengths = (seen.lengths / np.maximum(steps.counts, 1))[steps.nodes]
         kinds, least = seen.classes[steps.nodes], _EXACT * seen.spread * parameters.is_exact
         points = (seen.origin + cloud[:, steps.sources]).reshape(len(cloud), -1, *origin.shape)
-        own, freedoms = np.zeros((count + 1, len(origin), len(origin) + columns)), np.zeros(count + 1)
+        own, freedoms = (
+            np.zeros((count + 1, len(origin), len(origin) + columns)),
+            np.zeros(count + 1),
+        )
         own[steps.rows] = [_own_message(seen, node, origin) for node in range(len(steps.rows))]
         freedoms[steps.rows] = seen.freedoms
 
         def later(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             values, found = parameters.at(scores), np.zeros_like(own)
             times = lengths * seen.factors(values)[kinds]
-            reaches = np.linalg.cholesky(_mean_covariances(parameters, scores, points, times, seen.d))
+            reaches = np.linalg.cholesky(
+                _mean_covariances(parameters, scores, points, times, seen.d)
+            )
             for i in reversed(range(count)):
                 message, source = found[i + 1], steps.sources[i]
                 if freedoms[i + 1]:
                     message = messages.joined(own[i + 1] / (values["noise"] + least), message)[0]
                 message = messages.before(message, np.eye(len(origin)), 0 * origin, reaches[i])[0]
-                found[source] = messages.joined(found[source], message)[0] if found[source].any() else message
+                found[source] = (
+                    messages.joined(found[source], message)[0] if found[source].any() else message
+                )
             return _symmetric(found, origin)
 
         found = [later(scores)]
         for move in np.diag(widths):
-            found.append(jax.tree.map(lambda a, b: (a - b) / 2, later(scores + move), later(scores - move)))
+            found.append(
+                jax.tree.map(lambda a, b: (a - b) / 2, later(scores + move), later(scores - move))
+            )
         k = (seen.reference is not None) * (poses.freedoms(seen.d) - seen.d)
         pulls = Pull.of(*_symmetric(own, origin), seen.d, k, np)
         return cls(
             parameters,
-            Step(steps.reads, steps.writes, lengths, kinds, freedoms[1:], Pull(*(x[1:] for x in pulls))),
-            Messages(np.array([x[0] for x in found]), np.array([x[1] for x in found]), scores, widths),
+            Step(
+                steps.reads,
+                steps.writes,
+                lengths,
+                kinds,
+                freedoms[1:],
+                Pull(*(x[1:] for x in pulls)),
+            ),
+            Messages(
+                np.array([x[0] for x in found]), np.array([x[1] for x in found]), scores, widths
+            ),
             origin,
             free_directions(seen)[:, : seen.size * (seen.root is None)],
             (Pull(*(x[0] for x in pulls)), freedoms[0]),
@@ -189,15 +211,29 @@ class GuidedFlow(eqx.Module):
             log -= jnp.log(factor.diagonal()).sum()
         log += _log_seen(*self.first, first, noise)
 
-        def advance(slots: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
+        def advance(slots: Any, inputs: Any) -> tuple[Any, Any]:
             step, later, white = inputs
             x = slots[step.read]
-            variance = covariance(self.parameters, values, x, step.length * factors[step.kind], self.d)
-            after, log = _guided(x, jnp.linalg.cholesky(variance, symmetrize_input=False), step, later, noise, white, self.d)
+            variance = covariance(
+                self.parameters, values, x, step.length * factors[step.kind], self.d
+            )
+            after, log = _guided(
+                x,
+                jnp.linalg.cholesky(variance, symmetrize_input=False),
+                step,
+                later,
+                noise,
+                white,
+                self.d,
+            )
             return slots.at[step.write].set(after), (after, log)
 
         slots = jnp.broadcast_to(first, (self.slots, *shape))
-        _, (states, logs) = jax.lax.scan(advance, slots, (self.steps, Pull(*(part[1:] for part in later)), z[free:].reshape(steps, -1)))
+        _, (states, logs) = jax.lax.scan(
+            advance,
+            slots,
+            (self.steps, Pull(*(part[1:] for part in later)), z[free:].reshape(steps, -1)),
+        )
         history = jnp.concatenate([first[None], states]) - self.origin[None]
         log += logs.sum() - (len(z) - free) * np.log(2 * np.pi) / 2
         return log, history.reshape(steps + 1, -1)
@@ -224,15 +260,23 @@ def _guided(
     if k > 2:
         # In the plane, scale and rotation span a linear space. In 3-D they curve, so the step is
         # taken in the frame of the data.
-        turn = _rotation(x.reshape(-1, d), jnp.where(step.freedom > 0, own.centre, later.centre).reshape(-1, d))
+        turn = _rotation(
+            x.reshape(-1, d), jnp.where(step.freedom > 0, own.centre, later.centre).reshape(-1, d)
+        )
         x = (x.reshape(-1, d) @ turn).reshape(x.shape)
         if columns == 1:
-            factor = jnp.einsum("pin,ij->pjn", factor.reshape(-1, d, rows), turn).reshape(rows, rows)
+            factor = jnp.einsum("pin,ij->pjn", factor.reshape(-1, d, rows), turn).reshape(
+                rows, rows
+            )
     precision = own.precision / noise**2 + later.precision
     pull = own.precision @ (own.centre - x) / noise**2 + later.precision @ (later.centre - x)
     freed = jnp.concatenate([own.freed / noise, later.freed], axis=2)
-    root = jnp.linalg.cholesky(jnp.eye(rows) + factor.T @ (precision @ factor), symmetrize_input=False)
-    solved = solve_triangular(root, factor.T @ jnp.hstack([pull, freed.reshape(rows, -1)]), lower=True)
+    root = jnp.linalg.cholesky(
+        jnp.eye(rows) + factor.T @ (precision @ factor), symmetrize_input=False
+    )
+    solved = solve_triangular(
+        root, factor.T @ jnp.hstack([pull, freed.reshape(rows, -1)]), lower=True
+    )
     mean, log = solved[:, :columns], -columns * jnp.log(root.diagonal()).sum()
     if k:
         along = solved[:, columns:].reshape(x.size, 2 * k)
@@ -283,7 +327,9 @@ def _symmetric(found: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.nd
     """The symmetric roots and the centres of messages about `x - origin`, which vary smoothly."""
     left, sizes, right = np.linalg.svd(found[..., : len(origin)])
     inverse = ratio(1, sizes * (sizes > 1e-9 * sizes[:, :1]))[..., None]
-    return right.mT @ (sizes[..., None] * right), origin + right.mT @ (inverse * left.mT @ found[..., len(origin) :])
+    return right.mT @ (sizes[..., None] * right), origin + right.mT @ (
+        inverse * left.mT @ found[..., len(origin) :]
+    )
 
 
 def _own_message(seen: Observations, node: int, origin: np.ndarray) -> np.ndarray:

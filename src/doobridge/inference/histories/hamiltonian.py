@@ -6,8 +6,6 @@ value of the parameters. Their effect on the mean of `z` is measured, and taken 
 """
 
 from collections.abc import Callable
-from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol, final
 
@@ -17,7 +15,7 @@ from jaxtyping import Array, Float
 
 from doobridge.errors import DivergenceError
 from doobridge.inference.histories import chains
-from doobridge.inference.histories.chains import CHAINS, Evidence, Progress, Run
+from doobridge.inference.histories.chains import CHAINS, Progress, Run
 from doobridge.inference.histories.parameters import WIDEST
 from doobridge.runtime.devices import compiled_along_paths
 
@@ -27,7 +25,8 @@ _TRAJECTORY, _ACCEPTANCE, _MOST_LEAPS = np.pi / 2, 0.7, 96
 _WARM_UP = ((6, False), (10, True), (6, False), (10, False), (8, False))
 # Chains give up when this many gradients have not made one effective draw.
 _PATIENCE = 800
-# The scores are wider than their curvature at fixed innovations says, so they move this much faster.
+# The scores are wider than their curvature at fixed innovations says, so they move this much
+# faster.
 _LIGHTER = 1.6
 # The posterior's curvature is measured over this share of a deviation.
 _NUDGE = 0.1
@@ -98,14 +97,14 @@ def moved(
     leaps = min(int(np.ceil(random.uniform(0.7, 1.3) * _TRAJECTORY / step)), _MOST_LEAPS)
     step, momentum = step * random.uniform(0.8, 1.2), random.normal(size=len(point.position))
     energy, new, error = momentum @ momentum / 2 - point.log, point, 0.0
-    for leap in range(1, leaps + 1):  # noqa: B007
+    for leap in range(1, leaps + 1):
         momentum += step / 2 * force(new)
         velocity = momentum[:k] @ axes
         velocity[k:] += momentum[k:]
         new = at(new.position + step * velocity)
         momentum += step / 2 * force(new)
         with np.errstate(over="ignore", invalid="ignore"):
-            error = momentum @ momentum / 2 - new.log - energy
+            error = float(momentum @ momentum / 2 - new.log - energy)
         if not np.isfinite(error):
             return point, 0.0, leap
     chance = float(np.exp(min(-error, 0)))
@@ -139,7 +138,11 @@ class Sampler:
             root, random = np.linalg.cholesky(covariance).T, self._run.random(7)
             starts = scores + 2 * random.normal(size=(CHAINS, k)) @ root
             axes = np.pad(root / 4, [(0, 0), (0, size)])
-            return state | {"positions": self._starts(state, starts), "axes": axes, "step": size**-0.25}
+            return state | {
+                "positions": self._starts(state, starts),
+                "axes": axes,
+                "step": size**-0.25,
+            }
 
         self.state = state = self._run.rounds(first, self._advanced)
         rows = chains.thinned(state, self._run).astype(float)
@@ -161,10 +164,17 @@ class Sampler:
         nodes, weights = np.polynomial.legendre.leggauss(_TEMPERATURES)
 
         def ratios(chain: int) -> np.ndarray:
-            position, random, found = sheared(state["positions"][chain]), self._run.random(9, chain), []
+            position, random, found = (
+                sheared(state["positions"][chain]),
+                self._run.random(9, chain),
+                [],
+            )
 
             def normal(position: np.ndarray) -> float:
-                return -np.sum((position - centre) ** 2) / 2 - (len(centre) - k) * np.log(2 * np.pi) / 2
+                return (
+                    -np.sum((position - centre) ** 2) / 2
+                    - (len(centre) - k) * np.log(2 * np.pi) / 2
+                )
 
             for heat in (1 - nodes) / 2:
 
@@ -181,7 +191,9 @@ class Sampler:
             return np.reshape(found, (_TEMPERATURES, -1))[:, _SETTLING:].T
 
         trace = np.array(chains.at_once(ratios, CHAINS))
-        errors = trace.var(axis=(0, 1)) / np.minimum(chains.r_hat_and_ess(trace)[1], trace[..., 0].size)
+        errors = trace.var(axis=(0, 1)) / np.minimum(
+            chains.r_hat_and_ess(trace)[1], trace[..., 0].size
+        )
         return trace.mean(axis=(0, 1)) @ weights / 2, np.sqrt(errors @ weights**2) / 2
 
     def _landscapes(self, state: Progress) -> list[Landscape]:
@@ -218,7 +230,10 @@ class Sampler:
                 # shorten its steps many times before it can move at all.
                 for _ in range(12):
                     point, chance, leaps = moved(at, point, axes, step, random)
-                    spent, step = spent + leaps, step * np.exp((chance - _ACCEPTANCE) / (1 + move / 3))
+                    spent, step = (
+                        spent + leaps,
+                        step * np.exp((chance - _ACCEPTANCE) / (1 + move / 3)),
+                    )
                     if chance > 1e-3 or number:
                         break
                 points.append(point)
@@ -230,7 +245,7 @@ class Sampler:
             return points[moves // 3 :], np.log(steps[moves // 2 :]).mean(), bends, spent
 
         points, steps, bends, spent = zip(*chains.at_once(warm, CHAINS), strict=True)
-        new = {"positions": np.array([own[-1].position for own in points])}
+        new: Progress = {"positions": np.array([own[-1].position for own in points])}
         new |= {"step": np.exp(np.median(steps)), "gradients": state["gradients"] + sum(spent)}
         new["share"] = 0.2 * (number + 1) / len(_WARM_UP)
         if is_remade:
@@ -238,9 +253,9 @@ class Sampler:
             new["scores"] = np.mean([point.position[:k] for point in every], axis=0)
             new |= {"cloud": np.array([p.history for p in every]), "guides": state["guides"] + 1}
             new["positions"] = self._starts(new, new["positions"][:, :k])
-        elif k and (bends := [bend for own in bends for bend in own]):
+        elif k and (measured := [bend for own in bends for bend in own]):
             is_last = number + 1 == len(_WARM_UP) or _WARM_UP[number + 1][1]
-            new["axes"] = _fitted_axes(axes, np.mean(bends, axis=0), not is_last)
+            new["axes"] = _fitted_axes(axes, np.mean(measured, axis=0), not is_last)
         return new
 
     def _sampled(self, state: Progress) -> Progress:
@@ -257,7 +272,9 @@ class Sampler:
                 total, spent = total + point.position, spent + leaps
             return point.position, rows, total, spent
 
-        positions, rows, totals, spent = map(np.array, zip(*chains.at_once(sample, CHAINS), strict=True))
+        positions, rows, totals, spent = map(
+            np.array, zip(*chains.at_once(sample, CHAINS), strict=True)
+        )
         histories = rows[..., k:].reshape(-1, *state["cloud"].shape[1:]).astype(float)
         watched = self._watch(histories).reshape(CHAINS, moves, -1)
         new = chains.extended(state, run, np.concatenate([rows[..., :k], watched], axis=2), rows)
@@ -283,5 +300,3 @@ def _fitted_axes(axes: np.ndarray, bends: np.ndarray, is_sheared: bool) -> np.nd
     spectrum, turns = np.linalg.eigh(curvature)
     axes = axes - is_sheared * np.pad(bends[:, k:], [(0, 0), (k, 0)]) / 2
     return (turns / np.sqrt(np.maximum(np.abs(spectrum) / _LIGHTER**2, 1))).T @ unit @ axes
-
-

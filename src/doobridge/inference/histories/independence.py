@@ -100,5 +100,7 @@ def sample(
             )
         return new | {"row": row, "weight": weight, "share": found.share(run)}
 
-    state = run.rounds(lambda: {"centre": mode, "covariance": covariance, "is_fitted": not k}, advanced)
+    state = run.rounds(
+        lambda: {"centre": mode, "covariance": covariance, "is_fitted": not k}, advanced
+    )
     return chains.thinned(state, run), chains.evidence(state["trace"])

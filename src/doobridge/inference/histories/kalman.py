@@ -49,7 +49,11 @@ class Linear(NamedTuple):
         """The exact step's matrix, shift and covariance, by scaling and squaring."""
         stiffness = np.abs(self.slope).sum(axis=2).max() * length
         if not stiffness:
-            return np.eye(self.slope.shape[1]) + self.slope, length * self.shift, length * self.power
+            return (
+                np.eye(self.slope.shape[1]) + self.slope,
+                length * self.shift,
+                length * self.power,
+            )
         halvings = max(int(np.ceil(np.log2(stiffness / _SHORT))), 0)
         dt = length / 2**halvings
         slope, eye = dt * self.slope, np.eye(self.slope.shape[1])
@@ -80,7 +84,9 @@ class Kalman:
 
     def log_likelihoods(self, draws: list[Values]) -> Float[np.ndarray, " draws"]:
         with np.errstate(all="ignore"):
-            logs = np.concatenate([self._filtered(batch, False)[0] for batch in self._batches(draws)])
+            logs = np.concatenate(
+                [self._filtered(batch, False)[0] for batch in self._batches(draws)]
+            )
         return np.where(np.isfinite(logs), logs, -np.inf)
 
     def states(self, draws: list[Values], run: Run, nodes: np.ndarray) -> States:
@@ -170,18 +176,24 @@ class Kalman:
         first, scale = self._first(message, linear, is_kept)
         return logs + scale, [first, *kept[::-1]]
 
-    def _first(self, message: np.ndarray, linear: Linear, is_kept: bool) -> tuple[Conditional, np.ndarray]:
+    def _first(
+        self, message: np.ndarray, linear: Linear, is_kept: bool
+    ) -> tuple[Conditional, np.ndarray]:
         """The root's law, and the log of the last message's integral over its prior."""
         seen, nothing = self.observations, np.zeros_like(linear.slope)
         root, offset = message[..., :-1], message[..., -1:]
         if seen.root is not None:
             state = (seen.root - self._origin)[None, :, None] + 0 * offset
-            return Conditional(nothing, state, nothing), -np.sum((root @ state - offset) ** 2, (1, 2)) / 2
+            return Conditional(nothing, state, nothing), -np.sum(
+                (root @ state - offset) ** 2, (1, 2)
+            ) / 2
         free = free_directions(seen)
         count = free.shape[1]
-        upper = np.linalg.qr(np.concatenate([root @ free, offset], axis=2), "r")
+        upper = messages.triangular(np.concatenate([root @ free, offset], axis=2))
         # As in `pruning`, the root is measured as it is when it is first seen.
-        decay = np.minimum(linear.slope.trace(0, 1, 2), 0) * (seen.times[seen.hosts].min() - seen.times[0])
+        decay = np.minimum(linear.slope.trace(0, 1, 2), 0) * (
+            seen.times[seen.hosts].min() - seen.times[0]
+        )
         scale = count * np.log(2 * np.pi) / 2 - messages.log_determinant(upper[:, :count]) + decay
         scale -= np.sum(upper[:, count:, count:] ** 2, axis=(1, 2)) / 2
         if not is_kept:
@@ -202,7 +214,9 @@ class Kalman:
                 factor = _factor(process, seen)
                 factor = np.kron(factor, np.eye(seen.size // len(factor)))
             power = factor @ factor.T
-            floor = FAINTEST * power.diagonal().mean() * is_built_in + values.get("detail", 0.0) ** 2
+            floor = (
+                FAINTEST * power.diagonal().mean() * is_built_in + values.get("detail", 0.0) ** 2
+            )
             found.append((slope, shift, power + floor * np.eye(seen.size)))
         slope, shift, power = map(np.array, zip(*found, strict=True))
         if seen.reference is None:
@@ -212,7 +226,7 @@ class Kalman:
 
 
 def free_directions(observations: Observations) -> Float[np.ndarray, "values free"]:
-    """Orthonormal directions in which a root with a flat prior may lie: all but those of its pose."""
+    """Orthonormal directions for a root with a flat prior: all but those of its pose."""
     return np.linalg.qr(observations.pose, "complete")[0][:, observations.pose.shape[1] :]
 
 
@@ -221,7 +235,7 @@ def require_determined(roots: np.ndarray) -> None:
     sizes = np.linalg.norm(roots, axis=-2, keepdims=True)
     if not sizes.all() or np.linalg.cond(roots / sizes).max() > 1e13:
         raise InputError(
-            "the data do not determine the first state, whose prior is flat: some of its values are "
+            "the data do not determine the first state, whose prior is flat: some values are "
             "never seen, or are forgotten before they are. Give `root` or `start`"
         )
 
@@ -239,7 +253,9 @@ def _factor(process: AdditiveNoise | Flow, seen: Observations) -> np.ndarray:
     return process.amplitude * noise_factor(grid, process.length)
 
 
-def _coefficients(process: Process, x: np.ndarray, grid: Grid, has_noise: bool) -> tuple[Array, ...]:
+def _coefficients(
+    process: Process, x: np.ndarray, grid: Grid, has_noise: bool
+) -> tuple[Array, ...]:
     if not has_noise and isinstance(process, AdditiveNoise) and not process.damping(grid):
         rate = getattr(process, "rate", 0.0)
         return -rate * np.eye(x.size), rate * (getattr(process, "mean", 0.0) - x.reshape(-1, 1)), 0  # type: ignore[return-value]
@@ -250,7 +266,9 @@ def _coefficients(process: Process, x: np.ndarray, grid: Grid, has_noise: bool) 
     return affine_parts(process, 0.0, x, grid, has_noise)
 
 
-def _affine_parts(process: Process, t: Array, x: Array, grid: Grid, has_noise: bool) -> tuple[Array, ...]:
+def _affine_parts(
+    process: Process, t: Array, x: Array, grid: Grid, has_noise: bool
+) -> tuple[Array, ...]:
     """The drift's Jacobian, the drift, and the noise's matrix, at one state."""
     slope = jax.jacfwd(lambda x: whole_drift(process, t, x, grid))(x).reshape(x.size, x.size)
     shift, factor = whole_drift(process, t, x, grid).reshape(-1, 1), jnp.zeros(())

@@ -1,7 +1,8 @@
 """The linear process nearest to a cloud of histories, and the guide that its messages make.
 
-Each step's drift is regressed on the state over the cloud. What the regression leaves counts as more
-noise, so a message is vague wherever the process is far from linear, as it is across a barrier.
+Each step's drift is regressed on the state over the cloud. What the regression leaves counts as
+more noise, so a message is vague wherever the process is far from linear, as it is across a
+barrier.
 """
 
 from dataclasses import dataclass
@@ -34,8 +35,9 @@ from doobridge.validation import limits
 
 Cloud = Float[np.ndarray, "draws rows values"]
 
-# In one interval: the drift's relative change of a deviation, and the variance of the relative change
-# that noise makes in itself. The scheme's error in a variance is then about 3%, at the worst place.
+# In one interval: the drift's relative change of a deviation, and the variance of the relative
+# change that noise makes in itself. The scheme's error in a variance is then about 3%, at the worst
+# place.
 _STIFFNESS, _STRAIN = 0.3, 0.03
 # The fewest intervals in the whole duration, and before exact data.
 _LEAST, _LEAST_EXACT = 32, 4
@@ -74,7 +76,7 @@ class Filtered(NamedTuple):
 @final
 @dataclass(frozen=True, eq=False)
 class Discretised:
-    """The observations on a grid of time: `counts` even intervals a branch, the last maybe graded."""
+    """The observations in time: `counts` even intervals a branch, the last of them maybe graded."""
 
     observations: Observations
     parameters: Parameters
@@ -94,7 +96,10 @@ class Discretised:
         """Of each branch, as shares of it."""
         even = [np.full(count, 1 / count) for count in self.counts]
         is_graded = self.is_graded & (self.observations.freedoms > 0)
-        return [np.append(x[1:], x[0] * _GRADED) if g else x for x, g in zip(even, is_graded, strict=True)]
+        return [
+            np.append(x[1:], x[0] * _GRADED) if g else x
+            for x, g in zip(even, is_graded, strict=True)
+        ]
 
     @cached_property
     def steps(self) -> Steps:
@@ -138,7 +143,7 @@ class Discretised:
         needs = seen.lengths * np.maximum(np.sqrt(rate) / _STIFFNESS, strain / _STRAIN).max(axis=1)
         if not needs.sum() <= limits.STEPS:
             raise DivergenceError(
-                f"the process is so stiff near the data that it needs {needs.sum():.3g} time steps. "
+                f"the process is so stiff at the data that it takes {needs.sum():.3g} time steps. "
                 "Check its parameters and units; state a Laplacian as `diffusivity`"
             )
         least = self.coarsest(seen, self.parameters, self.scheme).counts
@@ -148,13 +153,17 @@ class Discretised:
         return type(self)(seen, self.parameters, self.scheme, counts, bool(is_graded))
 
     def linear(self, scores: np.ndarray, cloud: Cloud) -> Linear:
-        before, after, move, power, left = self._in_blocks(_regressed, scores, cloud[:, self.steps.sources])
+        before, after, move, power, left = self._in_blocks(
+            _regressed, scores, cloud[:, self.steps.sources]
+        )
         # What is left of the drift persists until the drift forgets it, or the branch ends.
         seen, dt = self.observations, self.timing.before
         slope = move - np.eye(seen.size)
         memory = ratio(1, np.sqrt(np.abs(slope * slope.mT).sum(axis=2).max(axis=1)), np.inf)
         remaining = ratio((1 - self.shares) * seen.lengths[self.steps.nodes], dt)
-        return Linear(before, after, move, power, left * (1 + np.minimum(memory, remaining))[:, None, None])
+        return Linear(
+            before, after, move, power, left * (1 + np.minimum(memory, remaining))[:, None, None]
+        )
 
     def seen(self, linear: Linear) -> Seen:
         """At each row."""
@@ -163,20 +172,31 @@ class Discretised:
         rates = linear.power / (self.timing.before + self.timing.after)[:, None, None]
         last = np.append(0, steps.rows[1:] - 1)
         dt = (seen.lengths / self.counts)[steps.nodes[last], None, None]
-        slope = (linear.move[last] - np.eye(seen.size)) * dt / np.maximum(self.timing.before[last], 1e-300)[:, None, None]
+        slope = (
+            (linear.move[last] - np.eye(seen.size))
+            * dt
+            / np.maximum(self.timing.before[last], 1e-300)[:, None, None]
+        )
         term, variance = dt * rates[last], np.zeros((len(last), seen.size))
         for _ in range(min(seen.size, 4)):
             variance, term = variance + term.diagonal(0, 1, 2), slope @ term @ slope.mT / 3
-        rounding = 16 * np.finfo(jnp.zeros(()).dtype).eps * (np.abs(seen.pooled.means) + seen.spread)
+        rounding = (
+            16 * np.finfo(jnp.zeros(()).dtype).eps * (np.abs(seen.pooled.means) + seen.spread)
+        )
         floors = _VANISHING * np.sqrt(np.maximum(variance, 0)) + rounding + limits.SMALLEST
         found = np.zeros((3, len(steps.nodes) + 1, seen.size)) + np.array([0, 0, 1])[:, None, None]
         counts = np.minimum(seen.pooled.counts, 1 if self.parameters.is_exact else np.inf)
         found[:, steps.rows] = seen.pooled.means, counts, floors
         return Seen(*found)
 
-    def filtered(self, scores: Float[np.ndarray, "batch k"], linears: list[Linear], cloud: Cloud) -> Filtered:
+    def filtered(
+        self, scores: Float[np.ndarray, "batch k"], linears: list[Linear], cloud: Cloud
+    ) -> Filtered:
         seen, steps, size = self.observations, self.steps, self.observations.size
-        linear, centres = Linear(*(np.stack(x, axis=1) for x in zip(*linears, strict=True))), cloud.mean(axis=0)
+        linear, centres = (
+            Linear(*(np.stack(x, axis=1) for x in zip(*linears, strict=True))),
+            cloud.mean(axis=0),
+        )
         noise = np.array([self.parameters.at(row)["noise"] for row in scores], float)
         own = self.seen(linears[0])
         weights = Seen(*(part[:, None] for part in own)).weights(noise[:, None], np)
@@ -184,7 +204,10 @@ class Discretised:
         logs += self._within.log_density(np.where(noise > 0, noise, 1))
         reaches = messages.root_of(linear.power + linear.unexplained)
         shifts = linear.after - centres[1:, None]
-        shifts = shifts[..., None] + linear.move @ (centres[steps.sources, None] - linear.before)[..., None]
+        shifts = (
+            shifts[..., None]
+            + linear.move @ (centres[steps.sources, None] - linear.before)[..., None]
+        )
         later = np.zeros((len(centres), len(scores), size, size + 1))
         earlier, products, is_met = np.zeros_like(later[1:]), np.zeros(len(scores)), set()
 
@@ -206,7 +229,7 @@ class Discretised:
                 is_met.add(source)
         first, scale = at(0)
         if seen.root is None:
-            first = np.linalg.qr(first, "r")
+            first = messages.triangular(first)
             logs += size * np.log(2 * np.pi) / 2 - messages.log_determinant(first)
         else:
             logs -= np.sum((first @ np.append(seen.root - centres[0], -1)) ** 2, axis=1) / 2
@@ -216,7 +239,9 @@ class Discretised:
         """Of the linear process at each row of scores. It is only where samplers start."""
         with np.errstate(all="ignore"):
             linears = [self.linear(row, cloud) for row in scores]
-            logs = self.filtered(scores, linears, cloud).log_likelihood - np.sum(scores**2, axis=1) / 2
+            logs = (
+                self.filtered(scores, linears, cloud).log_likelihood - np.sum(scores**2, axis=1) / 2
+            )
         return np.where(np.isfinite(logs), logs, -np.inf)
 
     def guide(self, scores: np.ndarray, cloud: Cloud) -> tuple[GuidedDiffusion, Message, float]:
@@ -229,14 +254,17 @@ class Discretised:
         if mean is None:
             require_determined(first[:, :-1])
             spread = np.linalg.inv(first[:, :-1])
-            mean, volume = centres[0] + spread @ first[:, -1], -messages.log_determinant(first)
+            mean, volume = (
+                centres[0] + spread @ first[:, -1],
+                -float(messages.log_determinant(first)),
+            )
         at = Message(later[..., :-1], centres, later[..., -1])
         heads, tails = (jax.tree.map(part, (own, at)) for part in (lambda x: x[0], lambda x: x[1:]))
         guide = GuidedDiffusion(
             self.parameters,
             self.scheme,
             Step(steps.reads, steps.writes, self.timing, *tails),
-            Root(mean, spread, float(volume), *heads),
+            Root(mean, spread, volume, *heads),
             self._within,
             seen.origin,
             seen.rates,
@@ -264,7 +292,12 @@ def _finite(x: Array) -> Array:
 
 
 def _steps_regressed(
-    scheme: Scheme, parameters: Parameters, rates: tuple[str, ...], scores: Array, timing: Timing, states: Array
+    scheme: Scheme,
+    parameters: Parameters,
+    rates: tuple[str, ...],
+    scores: Array,
+    timing: Timing,
+    states: Array,
 ) -> tuple[Array, ...]:
     values = parameters.at(scores, jnp)
     process = parameters.process_at(values)
@@ -289,13 +322,24 @@ def _steps_regressed(
             gram = (x * sizes).T @ (x * sizes) + jnp.eye(len(move)) * len(move) / len(x)
             gain = jnp.linalg.solve(gram, (x * sizes).T @ left).T * sizes
             move, left = move + gain, left - x @ gain.T
-        return before, after, move, jnp.einsum("nij,nkj->ik", reach, reach) / len(x), left.T @ left / len(x)
+        return (
+            before,
+            after,
+            move,
+            jnp.einsum("nij,nkj->ik", reach, reach) / len(x),
+            left.T @ left / len(x),
+        )
 
     return jax.lax.map(regressed, (timing, states))
 
 
 def _steps_paces(
-    scheme: Scheme, parameters: Parameters, rates: tuple[str, ...], scores: Array, timing: Timing, states: Array
+    scheme: Scheme,
+    parameters: Parameters,
+    rates: tuple[str, ...],
+    scores: Array,
+    timing: Timing,
+    states: Array,
 ) -> tuple[Array]:
     values = parameters.at(scores, jnp)
     process = parameters.process_at(values)
@@ -309,4 +353,7 @@ def _steps_paces(
     return (jax.lax.map(paces, (timing, states)),)
 
 
-_regressed, _paces = compiled_along_paths(_steps_regressed, "rates"), compiled_along_paths(_steps_paces, "rates")
+_regressed, _paces = (
+    compiled_along_paths(_steps_regressed, "rates"),
+    compiled_along_paths(_steps_paces, "rates"),
+)

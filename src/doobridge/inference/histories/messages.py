@@ -14,7 +14,7 @@ Message = Float[np.ndarray, "... size size+columns"]
 def joined(one: Message, other: Message) -> tuple[Message, np.ndarray]:
     """The product of two messages, and the log of its constant factor."""
     size = one.shape[-2]
-    upper = np.linalg.qr(np.concatenate(np.broadcast_arrays(one, other), axis=-2), "r")
+    upper = triangular(np.concatenate(np.broadcast_arrays(one, other), axis=-2))
     return upper[..., :size, :], -np.sum(upper[..., size:, size:] ** 2, axis=(-2, -1)) / 2
 
 
@@ -31,9 +31,16 @@ def before(
     size, noises = reach.shape[-2:]
     root, offset = message[..., :size], message[..., size:]
     rows = np.concatenate([root @ reach, root @ move, offset - root @ shift], axis=-1)
-    prior = np.broadcast_to(np.eye(noises, rows.shape[-1]), (*rows.shape[:-2], noises, rows.shape[-1]))
-    upper = np.linalg.qr(np.concatenate([rows, prior], axis=-2), "r")
+    prior = np.broadcast_to(
+        np.eye(noises, rows.shape[-1]), (*rows.shape[:-2], noises, rows.shape[-1])
+    )
+    upper = triangular(np.concatenate([rows, prior], axis=-2))
     return upper[..., noises:, noises:], upper[..., :noises, :]
+
+
+def triangular(rows: np.ndarray) -> np.ndarray:
+    """Upper triangular rows with the same sums of squares."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def log_determinant(rows: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
 """The closed form for Brownian motion, Ornstein-Uhlenbeck, periodic heat and a linearised flow.
 
-In the modes of the noise, each coordinate is a scalar process on the tree (see `pruning`). A trend's
-coefficients are Gaussian regressors. So is each value that a specimen lacks, with a flat prior,
-which keeps the modes apart where the gaps would couple them.
+In the modes of the noise, each coordinate is a scalar process on the tree (see `pruning`). A
+trend's coefficients are Gaussian regressors. So is each value that a specimen lacks, with a flat
+prior, which keeps the modes apart where the gaps would couple them.
 """
 
 from collections.abc import Callable
@@ -66,9 +66,9 @@ class Modal:
             counts = np.minimum(counts, 1)
         most, none = counts.max(axis=1, keepdims=True), (np.zeros(0, int),) * 2
         if np.all(counts == most):
-            return Rows(parents, most, data, none)  # type: ignore[arg-type]
+            return Rows(parents, most, data, none)
         if seen.reference is None and getattr(self.parameters.process, "length") is None:  # noqa: B009
-            return Rows(parents, counts, data, none)  # type: ignore[arg-type]
+            return Rows(parents, counts, data, none)
         if np.any((counts > 0) & (counts < most)):
             parents = np.append(parents, seen.hosts)
             counts = np.vstack([0 * counts, np.isfinite(seen.specimens)])
@@ -91,7 +91,9 @@ class Modal:
         if isinstance(process, StochasticHeat):
             rates = process.diffusivity * seen.domain.laplacian(seen.shape[:-1]).repeat(seen.d)
         extra = 0, len(rows.parents) - len(seen.parents)
-        lengths, factors = (np.pad(x, extra) for x in (seen.lengths, seen.factors(values)[seen.classes]))
+        lengths, factors = (
+            np.pad(x, extra) for x in (seen.lengths, seen.factors(values)[seen.classes])
+        )
         alike = variances if np.ptp(variances) else variances[:1]
         branches = Branches(rows.parents, lengths, factors, rates, alike)
 
@@ -116,12 +118,13 @@ class Modal:
         """The modes, the data in them, and the direction of each gap."""
         seen, names = self.observations, [n for n in self.parameters.own if n not in _SCALING]
         values = {**self.parameters.given, **dict(zip(names, shaping, strict=True))}
-        process, modes = self.parameters.process_at(values), None
+        process = self.parameters.process_at(values)
+        modes: Modes
         if isinstance(process, Flow):
             factor = flow_factor(process, seen.centre.reshape(-1, seen.d)) / process.amplitude
             modes = Eigenmodes.of_factor(factor, seen.pose)
         elif isinstance(process, StochasticHeat):
-            modes = FourierModes.of(seen.grid, seen.d, process.length)
+            modes = FourierModes.of(seen.grid, seen.d, process.length or 0.0)
         elif process.length is None:
             modes = Eigenmodes.independent(seen.pose)
         else:
@@ -141,7 +144,7 @@ class Modal:
             share, parts, ends = count // len(owners), [], []
             for k, values in enumerate(owners, first):
                 solved = self.solved(values)
-                regressors = solved.regressors(share, partial(run.random(3, k).normal, 0, 1))
+                regressors = solved.regressors(share, run.random(3, k).standard_normal)
                 parts.append(solved.conditionals(needed, regressors))
                 ends.append((solved.modes, solved.origin, solved.growth[nodes], regressors))
             gain, shift, spread = map(_stacked, zip(*parts, strict=True))
@@ -198,7 +201,9 @@ class Modal:
             modal += (means(1, partial(_unit, 3, k)) - mean) ** 2
         for k in range(gaps):
             variance += modes.synthesis(means(1, partial(_unit, 2, k)) - mean) ** 2
-        return solved.origin + modes.synthesis(mean[:, 0]), (modes.pointwise(modal) + variance)[:, 0]
+        return solved.origin + modes.synthesis(mean[:, 0]), (modes.pointwise(modal) + variance)[
+            :, 0
+        ]
 
 
 # The parameters of a built-in process that leave its modes as they are.

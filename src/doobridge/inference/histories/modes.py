@@ -51,7 +51,7 @@ class Modes(ABC):
 @final
 @dataclass(frozen=True, eq=False)
 class Eigenmodes(Modes):
-    """The coefficients along `axes`, and then, if they leave anything, the values of what they leave.
+    """The coefficients along `axes`, and then the values of what they leave, if anything.
 
     The directions `ignored` have no coordinate.
     """
@@ -68,7 +68,7 @@ class Eigenmodes(Modes):
 
     @classmethod
     def of_factor(cls, factor: Float[np.ndarray, "rows r"], ignored: np.ndarray) -> Self:
-        """Of the covariance `factor factorᵀ`. With a row for each point, it is that of each axis."""
+        """Of the covariance `factor factorᵀ`. A row for each point serves every axis."""
         size, copies = len(ignored), np.eye(len(ignored) // len(factor))
         floor = FAINTEST * np.sum(factor**2) / len(factor)
         if ignored.size:
@@ -114,7 +114,7 @@ class Eigenmodes(Modes):
 @final
 @dataclass(frozen=True, eq=False)
 class FourierModes(Modes):
-    """The modes of the Laplacian on a periodic domain, in which its stationary noise is diagonal."""
+    """The Laplacian's modes on a periodic domain, in which stationary noise is diagonal."""
 
     domain: Domain
     shape: Shape
@@ -147,7 +147,9 @@ def noise_factor(grid: Grid, length: float) -> Float[np.ndarray, "points r"]:
     """`F`, such that `F Fᵀ` is the correlation of a built-in process's noise."""
     if isinstance(grid.domain, Points):
         places = np.asarray(grid.coordinates)
-        return kernel_factor(lambda k: gaussian_kernel(places, places[k], length), np.ones(len(places)))
+        return kernel_factor(
+            lambda k: gaussian_kernel(places, places[k], length), np.ones(len(places))
+        )
     shape = grid.domain.field_shape(grid.shape, length)
     units = np.eye(math.prod(shape)).reshape(*shape, -1)
     with jax.enable_x64(True):

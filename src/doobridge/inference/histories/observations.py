@@ -193,6 +193,28 @@ class Observations:
             reference=reference,
         )
 
+    def reduced(self) -> Self:
+        """Without the unobserved nodes that only lead on, or nowhere, and add no likelihood."""
+        needed = self.ancestry(np.unique(np.append(0, self.hosts)))
+        children, above = needed[1:], self.parents[needed[1:]]
+        stays = np.bincount(above, minlength=len(self.parents)) > 1
+        stays[above[self.classes[children] != self.classes[above]]] = True
+        stays[0] = stays[self.hosts] = True
+        if stays.all():
+            return self
+        parents, lengths, numbers = self.parents.copy(), self.lengths.copy(), np.cumsum(stays) - 1
+        for node in children[~stays[above]]:
+            lengths[node] += lengths[parents[node]]
+            parents[node] = parents[parents[node]]
+        return replace(
+            self,
+            parents=np.append(-1, numbers[parents[stays][1:]]),
+            lengths=lengths[stays],
+            times=self.times[stays],
+            classes=self.classes[stays],
+            hosts=numbers[self.hosts],
+        )
+
     def ancestry(self, nodes: np.ndarray) -> Int[np.ndarray, " rows"]:
         """These nodes and all their ancestors, in order."""
         is_needed = np.zeros(len(self.parents), bool)
@@ -205,7 +227,7 @@ class Observations:
 def contracted(
     parents: Int[np.ndarray, " old"], lengths: Float[np.ndarray, " old"]
 ) -> tuple[Int[np.ndarray, " new"], Int[np.ndarray, " old"]]:
-    """The nodes that stay when each branch of zero length is closed, and each old node's new one."""
+    """The nodes that stay when branches of no length are closed, and each old node's new one."""
     stays = (lengths > 0) | (parents < 0)
     homes = np.cumsum(stays) - 1
     for node in np.flatnonzero(~stays):

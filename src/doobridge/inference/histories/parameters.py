@@ -56,7 +56,9 @@ class Prior(eqx.Module):
         shares = special.ndtr(_SCORES)
         quantile: Callable[[np.ndarray], Any] | None = getattr(prior, "ppf", None)
         if quantile is not None:
-            table = arguments.finite_array(f"the quantiles of the prior of {name}", quantile(shares))
+            table = arguments.finite_array(
+                f"the quantiles of the prior of {name}", quantile(shares)
+            )
             is_positive = bool(table[0] > 0)
             return cls(np.log(table) if is_positive else table, is_positive)
         ends = np.ravel(arguments.finite_array(f"the prior of {name}", prior))
@@ -95,7 +97,7 @@ class Parameters(eqx.Module):
     process: Process
     given: Mapping[str, float]
     # A pytree keeps the order of no other mapping.
-    priors: OrderedDict[str, Prior] = eqx.field(converter=OrderedDict)
+    priors: Mapping[str, Prior] = eqx.field(converter=OrderedDict)
     own: tuple[str, ...] = eqx.field(static=True)
 
     def __len__(self) -> int:
@@ -141,7 +143,9 @@ class Parameters(eqx.Module):
 LogDensities = Callable[[Float[np.ndarray, "m k"]], Float[np.ndarray, " m"]]
 
 
-def maximised(log_densities: LogDensities, starts: list[np.ndarray], tolerance: float = 1e-6) -> Float[np.ndarray, " k"]:
+def maximised(
+    log_densities: LogDensities, starts: list[np.ndarray], tolerance: float = 1e-6
+) -> Float[np.ndarray, " k"]:
     """The highest of the local maxima that are reached from the `starts`, to about `tolerance`."""
     from scipy.optimize import minimize
 
@@ -153,7 +157,10 @@ def maximised(log_densities: LogDensities, starts: list[np.ndarray], tolerance: 
             losses = np.arcsinh(np.minimum(-log_densities(scores + steps), 1e300) / _FAR) * _FAR
             return losses[0], np.subtract(*np.split(losses[1:], 2)) / (2 * _DIFFERENCE)
 
-        bounds, options = [(-WIDEST, WIDEST)] * len(start), {"ftol": tolerance / _FAR, "maxiter": 100}
+        bounds, options = (
+            [(-WIDEST, WIDEST)] * len(start),
+            {"ftol": tolerance / _FAR, "maxiter": 100},
+        )
         return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
 
     found = np.array([climbed(start) for start in starts])

@@ -20,7 +20,8 @@ from doobridge.inference.histories.linearisation import Cloud, Discretised
 from doobridge.processes.randomness import Stream, normal, random_key
 from doobridge.runtime.devices import compiled_along_paths
 
-# The particles of all filters in one compiled call: few enough to stay in cache. And the fewest in one.
+# The particles of all filters in one compiled call: few enough to stay in cache. And the fewest in
+# one.
 TOGETHER, FEWEST = 4096, 16
 # A large state is not resampled: it has this many lone particles.
 LONE = 16
@@ -56,12 +57,18 @@ class Filters:
         """`unguided` is the share for the stretch that ends at each node."""
         guide, earlier, log_products = grid.guide(scores, cloud)
         seen, steps = grid.observations, grid.steps
-        is_stop = (seen.freedoms > 0) | (np.bincount(seen.parents[1:], minlength=len(steps.rows)) != 1)
+        is_stop = (seen.freedoms > 0) | (
+            np.bincount(seen.parents[1:], minlength=len(steps.rows)) != 1
+        )
         closes, count = steps.arrives & is_stop[steps.nodes], len(steps.nodes)
         ends = np.flatnonzero(closes)[np.cumsum(closes) - closes]
         shares = np.clip(unguided[steps.nodes[ends]], _DEFENCE, 1 - _DEFENCE) * grid.scheme.is_small
         tables = guide.steps, Stretch(np.append(True, closes[:-1]), closes, shares, earlier)
-        size = max(4 ** int(np.ceil(np.log2(count) / 2)), 256) if count <= 1024 else 2 ** (count - 1).bit_length()
+        size = (
+            max(4 ** int(np.ceil(np.log2(count) / 2)), 256)
+            if count <= 1024
+            else 2 ** (count - 1).bit_length()
+        )
         size = size if grid.scheme.is_small else -(-count // 64) * 64
         padded, stretches = jax.tree.map(lambda x: np.resize(x, (size, *x.shape[1:])), tables)
         return cls(replace(guide, steps=padded), stretches, count, log_products)
@@ -69,7 +76,9 @@ class Filters:
     def run(
         self, scores: Float[np.ndarray, "filters k"], particles: int, random: np.random.Generator
     ) -> tuple[Float[np.ndarray, " filters"], Cloud, Float[np.ndarray, " steps"]]:
-        """The log likelihoods, a history from the origin for each, and the unguided share of the weight."""
+        """The log likelihoods, a history for each, and the unguided share of the
+        weight.
+        """
         together, fewest = (TOGETHER, FEWEST) if self.guide.scheme.is_small else (LONE, 1)
         each, seed = together // particles, int(random.integers(2**63))
 
@@ -79,11 +88,19 @@ class Filters:
             key = random_key(seed, Stream.RESAMPLING, number)
             how = self.guide, self.stretches, self.count, rows, particles, key
             logs, histories, shares = map(np.asarray, _filtered(*how))
-            return [logs[: len(own)], histories[: self.count + 1, :, : len(own)].transpose(2, 0, 1), shares[None]]
+            return [
+                logs[: len(own)],
+                histories[: self.count + 1, :, : len(own)].transpose(2, 0, 1),
+                shares[None],
+            ]
 
         parts = chains.at_once(call, -(-len(scores) // each))
         logs, histories, shares = map(np.concatenate, zip(*parts, strict=True))
-        return logs.astype(float) + _TRUST * self.log_products, histories, shares.mean(axis=0)[: self.count]
+        return (
+            logs.astype(float) + _TRUST * self.log_products,
+            histories,
+            shares.mean(axis=0)[: self.count],
+        )
 
 
 @compiled_along_paths
@@ -95,9 +112,13 @@ def _filtered(
     particles: Array,
     key: PRNGKeyArray,
 ) -> tuple[Array, Float[Array, "rows values filters"], Array]:
-    """Filter `j` has the particles from `j * particles` on. Those past the last particle are idle."""
+    """Filter `j` has the particles from `j * particles` on. Those that get none are idle."""
     is_small, filters, rows = guide.scheme.is_small, len(scores), len(stretches.opens)
-    size, free, noises = TOGETHER if is_small else LONE, guide.root.spread.shape[1], guide.scheme.noises
+    size, free, noises = (
+        TOGETHER if is_small else LONE,
+        guide.root.spread.shape[1],
+        guide.scheme.noises,
+    )
     index = jnp.arange(size)
     owners = index // particles
     inferred = jax.vmap(lambda row: guide.parameters.at(row, jnp))(scores)
@@ -119,7 +140,9 @@ def _filtered(
         x, log = guide.first(values, z)
         square = z @ z if free else 0.0
         wide = np.log(_WIDE_SHARE) - free * np.log(_WIDER) - square / (2 * _WIDER**2)
-        proposal = jnp.logaddexp(np.log(1 - _WIDE_SHARE) - square / 2, wide) - free * np.log(2 * np.pi) / 2
+        proposal = (
+            jnp.logaddexp(np.log(1 - _WIDE_SHARE) - square / 2, wide) - free * np.log(2 * np.pi) / 2
+        )
         return x, log - proposal + _TRUST * guide.root.later.log(x)
 
     keys = jax.random.split(key, 5)
@@ -133,16 +156,32 @@ def _filtered(
 
         def opened() -> tuple[Array, ...]:
             ahead = each(lambda _, x: stretch.earlier.log(x), x)
-            return weights - _TRUST * ahead, 0 * weights.clip(0, 1), jax.random.uniform(own, (size,)) >= stretch.unguided
+            return (
+                weights - _TRUST * ahead,
+                0 * weights.clip(0, 1),
+                jax.random.uniform(own, (size,)) >= stretch.unguided,
+            )
 
-        weights, ratios, is_guided = jax.lax.cond(stretch.opens, opened, lambda: (weights, ratios, is_guided))
-        z = normal(jax.random.fold_in(keys[2], i), noises * size).reshape(noises, size).astype(x.dtype)
-        x, ratio = each(lambda values, *own: guide.moved(values, step, *own), x, z, is_guided | stretch.closes)
+        weights, ratios, is_guided = jax.lax.cond(
+            stretch.opens, opened, lambda: (weights, ratios, is_guided)
+        )
+        z = (
+            normal(jax.random.fold_in(keys[2], i), noises * size)
+            .reshape(noises, size)
+            .astype(x.dtype)
+        )
+        x, ratio = each(
+            lambda values, *own: guide.moved(values, step, *own), x, z, is_guided | stretch.closes
+        )
         slots = slots.at[step.write].set(x)
 
         def closed() -> tuple[Array, ...]:
-            ahead = each(lambda values, x: step.seen.log(x, values["noise"]) + _TRUST * step.later.log(x), x)
-            mixture = jnp.logaddexp(jnp.log(stretch.unguided), jnp.log1p(-stretch.unguided) + ratios)
+            ahead = each(
+                lambda values, x: step.seen.log(x, values["noise"]) + _TRUST * step.later.log(x), x
+            )
+            mixture = jnp.logaddexp(
+                jnp.log(stretch.unguided), jnp.log1p(-stretch.unguided) + ratios
+            )
             total = weights + ahead - ratio - mixture
             total = jnp.where(jnp.isfinite(total), total, -1e30)
             top = jax.ops.segment_max(total, **by_filter)
@@ -158,17 +197,33 @@ def _filtered(
             chosen = jnp.cumsum(jnp.zeros(size + 1, int).at[ends].add(1))[:-1]
             chosen = chosen.clip(owners * particles, (owners + 1) * particles - 1)
             gained = top + jnp.log(sums / particles)
-            return slots[..., chosen], jnp.zeros_like(weights), logs + gained, chosen, jnp.mean(masses * ~is_guided)
+            return (
+                slots[..., chosen],
+                jnp.zeros_like(weights),
+                logs + gained,
+                chosen,
+                jnp.mean(masses * ~is_guided),
+            )
 
         def passed() -> tuple[Array, ...]:
             return slots, weights, logs, index, jnp.zeros((), weights.dtype)
 
         slots, weights, logs, chosen, share = jax.lax.cond(stretch.closes, closed, passed)
-        kept = table.at[i + 1].set(x), parents.at[i].set(chosen.astype(jnp.int16)), shares.at[i].set(share)
+        kept = (
+            table.at[i + 1].set(x),
+            parents.at[i].set(chosen.astype(jnp.int16)),
+            shares.at[i].set(share),
+        )
         return slots, weights, ratios + ratio, is_guided, logs, *kept
 
     zeros, table = jnp.zeros(size, x.dtype), jnp.zeros((rows + 1, *x.shape), x.dtype).at[0].set(x)
-    carry = jnp.tile(x[None], (guide.slots, 1, 1)), weights, zeros, zeros == 0, jnp.zeros(filters, x.dtype)
+    carry = (
+        jnp.tile(x[None], (guide.slots, 1, 1)),
+        weights,
+        zeros,
+        zeros == 0,
+        jnp.zeros(filters, x.dtype),
+    )
     tables = table, jnp.zeros((rows, size), jnp.int16), jnp.zeros(rows, x.dtype)
     *_, logs, table, parents, shares = jax.lax.fori_loop(0, count, advance, (*carry, *tables))
 

@@ -5,7 +5,7 @@ such give a contrast, which is free of `x`, and one combined observation. An exa
 `v = 0`, and `g` is kept as a logarithm, so neither exact data nor fast decay need a special case.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,8 @@ _NOTHING = -1e30
 
 
 class Branches(NamedTuple):
-    """`x' = exp(-rates lengths) x + noise`, whose variance grows by `variances factors` a unit time.
+    """`x' = exp(-rates lengths) x + noise`, whose variance grows by `variances factors` a unit
+    time.
 
     Here and below, an axis `alike` is the width, or one if all coordinates are alike.
     """
@@ -85,7 +86,7 @@ def _prune(
     def pair(table: Array, node: Array | int) -> tuple[Array, Array]:
         return table[branches.parents[node]], table[node]
 
-    def merge(carry: tuple[Array, tuple], branch: tuple[Array, ...]) -> tuple[tuple, tuple]:
+    def merge(carry: Any, branch: Any) -> tuple[Any, Any]:
         (table, rows), (node, parent, length, factor) = carry, branch
         (m1, v1, log1), (m2, v2, log2) = map(unpacked, rows)
         v2 += jnp.exp(2 * log2) * factor * variances * length * mean_decay(2 * rates * length, jnp)
@@ -102,7 +103,9 @@ def _prune(
         return (table, pair(table, node - 1)), (contrast, volume)
 
     each = jnp.arange(len(data)), branches.parents, branches.lengths, branches.factors
-    (table, _), (contrasts, volumes) = jax.lax.scan(merge, (table, pair(table, -1)), [x[1:] for x in each], reverse=True)
+    (table, _), (contrasts, volumes) = jax.lax.scan(
+        merge, (table, pair(table, -1)), [x[1:] for x in each], reverse=True
+    )
     m, v, log_g = unpacked(table[0])
     gram, volume = _gram(contrasts), volumes.sum(axis=0)
     if root is None:

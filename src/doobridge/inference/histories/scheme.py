@@ -60,14 +60,17 @@ class Scheme(eqx.Module):
         noise = jax.make_jaxpr(lambda x: process.noise(t, x, grid, dw.reshape(shape), jnp.zeros(0)))
         is_additive = not dce_jaxpr(noise(start).jaxpr, [True])[1][0]
         how = start.shape, len(dw), is_additive, not is_additive and not process.damping(grid)
-        free = cls(grid, None, absorbing := np.zeros((2, start.size), bool), *how)
+        free = cls(grid, None, np.zeros((2, start.size), bool), *how)
         if (box := state_space(problem)) is None:
             return free
         ends = np.array([np.broadcast_to(end, start.shape) for end in (box.low, box.high)])
-        t, absorbing = t + problem.duration / 2, absorbing.reshape(ends.shape).copy()
+        t, absorbing = t + problem.duration / 2, np.zeros(ends.shape, bool)
         for side, axis in np.argwhere(np.isfinite(ends.reshape(2, -1, start.shape[-1])[:, 0])):
             x = jnp.asarray(np.where(np.arange(start.shape[-1]) == axis, ends[side], start))
-            moves = process.drift(t, x, grid), process.noise(t, x, grid, dw.reshape(shape), jnp.zeros(0))
+            moves = (
+                process.drift(t, x, grid),
+                process.noise(t, x, grid, dw.reshape(shape), jnp.zeros(0)),
+            )
             absorbing[side, ..., axis] = ~np.any(np.array(moves)[..., axis], axis=0)
         return cls(grid, Bounds(*ends.reshape(2, -1)), absorbing.reshape(2, -1), *how)
 
@@ -80,14 +83,18 @@ class Scheme(eqx.Module):
         dt, damping = timing.before, process.damping(self.grid)
         first = self.velocity(process, timing.time - dt, timing.factor, x)
         if not damping:
-            second = self.velocity(process, timing.time, timing.factor, self.confined(x + dt * first))
+            second = self.velocity(
+                process, timing.time, timing.factor, self.confined(x + dt * first)
+            )
             return self.confined(x + dt / 2 * (first + second))
         z = damping.rates * dt
         bend = jnp.where(z > 0.01, (1 - mean_decay(z, jnp)) / jnp.maximum(z, 0.01), 1 / 2 - z / 6)
         terms = (jnp.expm1(-z), x), (dt * mean_decay(z + 1e-12, jnp), first)
         ahead = x + damping.mix(*((gain, y.reshape(self.shape)) for gain, y in terms)).ravel()
         second = self.velocity(process, timing.time, timing.factor, self.confined(ahead))
-        return self.confined(ahead + damping.mix((dt * bend, (second - first).reshape(self.shape))).ravel())
+        return self.confined(
+            ahead + damping.mix((dt * bend, (second - first).reshape(self.shape))).ravel()
+        )
 
     def kick(self, process: Process, timing: Timing, x: State, w: Float[Array, " noises"]) -> State:
         """The kick to first order, which is linear in `w`."""
@@ -121,7 +128,9 @@ class Scheme(eqx.Module):
 
         def along(w: Array) -> State:
             size = self._noise(process, t, x, w)
-            return jnp.where(size == 0, 0, jax.jvp(lambda x: self._noise(process, t, x, w), (x,), (size,))[1])
+            return jnp.where(
+                size == 0, 0, jax.jvp(lambda x: self._noise(process, t, x, w), (x,), (size,))[1]
+            )
 
         terms = self._columns(along)
         return total(terms, 1) if self.is_small else terms.sum(axis=1)
@@ -135,10 +144,14 @@ class Scheme(eqx.Module):
         t, one = timing.time, jnp.ones_like(timing.time)
         slope = jax.jacfwd(lambda x: self.velocity(process, t, timing.factor, x))(x)
         drift = jax.jvp(lambda t: self.velocity(process, t, timing.factor, x), (t,), (one,))
-        noise = jax.jvp(lambda t: self._columns(lambda w: self._noise(process, t, x, w)), (t,), (one,))
+        noise = jax.jvp(
+            lambda t: self._columns(lambda w: self._noise(process, t, x, w)), (t,), (one,)
+        )
         power, change = (timing.factor * jnp.sum(part**2, axis=1) for part in noise)
         strain = ratio((timing.factor * self.ito_term(process, t, x)) ** 2, power, 0.0, jnp)
-        return jnp.stack([jnp.abs(slope * slope.T).sum(1), drift[0] ** 2, drift[1] ** 2, power, change, strain])
+        return jnp.stack(
+            [jnp.abs(slope * slope.T).sum(1), drift[0] ** 2, drift[1] ** 2, power, change, strain]
+        )
 
     def confined(self, x: State) -> State:
         if self.walls is None:
@@ -149,7 +162,11 @@ class Scheme(eqx.Module):
 
     def _noise(self, process: Process, t: Array, x: State, w: Array) -> State:
         dw = w.reshape(process.dw_shape(self.grid, self.shape[-1]))
-        return process.noise(t, x.reshape(self.shape), self.grid, dw, jnp.zeros(0)).ravel().astype(x.dtype)
+        return (
+            process.noise(t, x.reshape(self.shape), self.grid, dw, jnp.zeros(0))
+            .ravel()
+            .astype(x.dtype)
+        )
 
     def _columns(self, of: Callable[[Array], State]) -> Float[Array, "values noises"]:
         return jax.vmap(of, out_axes=1)(jnp.eye(self.noises))

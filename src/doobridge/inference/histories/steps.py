@@ -13,8 +13,8 @@ class Steps(NamedTuple):
     largest clade last, so there are at most `log₂ nodes + 1` of them.
 
     nodes: where each step's branch leads; `places` counts the steps before it on that branch.
-    sources: the row that each step starts from; it is in slot `reads`, and the result goes to `writes`.
-    rows: of each node.
+    sources: the row that each step starts from; it is in slot `reads`, and the result goes to
+    `writes`. rows: of each node.
     """
 
     nodes: Int[np.ndarray, " steps"]

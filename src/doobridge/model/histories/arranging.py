@@ -18,7 +18,7 @@ _SAME = 1e-6
 
 
 class Layout(NamedTuple):
-    """A tree whose branches may have zero length. `rates` maps a parameter to its branches' nodes."""
+    """A tree whose branches may have no length. `rates` has the nodes of each rate's branches."""
 
     parents: Int[np.ndarray, " nodes"]
     lengths: Float[np.ndarray, " nodes"]
@@ -28,7 +28,7 @@ class Layout(NamedTuple):
 
 
 class Arranged(NamedTuple):
-    """`homes` is the engine's node for each of the layout's. `specimens` are posed, and all there."""
+    """`homes` is the engine's node for each of the layout's. `specimens` has every row, posed."""
 
     observations: Observations
     homes: Int[np.ndarray, " nodes"]
@@ -129,7 +129,9 @@ def _consistent(seen: Observations, describe: Callable[[int], str], name: str) -
     is_known = (seen.hosts == 0) & (seen.root is not None)
     truths[is_known] = seen.root if is_known.any() else 0
     gaps = np.nan_to_num(np.abs(seen.specimens - truths)).max(axis=1, initial=0)
-    if len(differing := np.flatnonzero(gaps > _SAME * np.nanmax(np.abs(seen.specimens), initial=0))):
+    if len(
+        differing := np.flatnonzero(gaps > _SAME * np.nanmax(np.abs(seen.specimens), initial=0))
+    ):
         own = differing[seen.hosts[differing] == seen.hosts[differing[0]]]
         where = " and ".join(list(dict.fromkeys(map(describe, own)))[:3])
         other = f"from the {name}" if is_known[own[0]] else "from each other"

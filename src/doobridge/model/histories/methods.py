@@ -17,14 +17,13 @@ from doobridge.inference.histories.modal import Modal
 from doobridge.inference.histories.observations import Observations
 from doobridge.inference.histories.parameters import Parameters, Prior
 from doobridge.inference.histories.posterior import Posterior
+from doobridge.inference.likelihood import Likelihood
 from doobridge.processes.base import Process
 from doobridge.processes.checks import check_process
 from doobridge.processes.flows.base import Flow
 from doobridge.processes.heat import StochasticHeat
-from doobridge.processes.checks import check_process
-from doobridge.processes.structure import structured
-from doobridge.inference.likelihood import Likelihood
 from doobridge.processes.problem import Problem
+from doobridge.processes.structure import structured
 from doobridge.storage import container
 from doobridge.validation import arguments, limits
 
@@ -39,6 +38,13 @@ def checked(process: Any, noise: Any) -> float:
     if (noise := arguments.finite("noise", noise)) < 0:
         raise InputError(f"noise must be at least 0, not {noise:g}")
     return noise
+
+
+def placed(process: Process, seen: Observations) -> Process:
+    """A flow that sits somewhere in space, moved into the frame of the data."""
+    return (
+        process.placed_on(seen.origin.reshape(seen.shape)) if isinstance(process, Flow) else process
+    )
 
 
 def run_of(
@@ -112,7 +118,9 @@ def _flow(
         found = gaussian.posterior(solver, run, "the flow linearised about the mean shape")
         if points is None:
             return found
-        branches = [np.array(pair) for pair in zip(seen.parents, range(len(seen.parents)), strict=True)]
+        branches = [
+            np.array(pair) for pair in zip(seen.parents, range(len(seen.parents)), strict=True)
+        ]
         course = flow.Course(found.states(np.arange(len(seen.parents))), branches[1:])
     else:
         found, course = flow.posterior(solver, columns, run)

@@ -47,7 +47,7 @@ class History(Result):
 
     @property
     def mean(self) -> Float[np.ndarray, "nodes *grid d"] | None:
-        """The exact mean at every node, for the best parameters; `None` unless the law is Gaussian."""
+        """The exact mean at every node, for the best parameters, if the law is Gaussian."""
         return self._moment(0, slice(None))
 
     @property
@@ -143,7 +143,10 @@ def reconstruct(
     rates = _rates(tree, clades or {}, groups or {})
     layout = Layout(tree.parents, tree.lengths, tree.depths, rates, tree.describe)
     is_exact = noise == 0 and "noise" not in infer
-    data = arranged(layout, hosts, np.concatenate(stacks), domain, ("root", root), aligned, is_exact)
+    data = arranged(
+        layout, hosts, np.concatenate(stacks), domain, ("root", root), aligned, is_exact
+    )
+    process = methods.placed(process, data.observations)
     parameters = parameters_of(process, data.observations, noise, list(infer), priors, False)
     run = methods.run_of(data.observations, parameters, linearised, n, seed, progress, checkpoint)
     posterior = methods.solve(data.observations, parameters, run, linearised)
@@ -157,7 +160,9 @@ def _stack(name: str, value: Any, domain: Domain) -> np.ndarray:
     return array
 
 
-def _rates(tree: Tree, clades: Mapping[str, Any], groups: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _rates(
+    tree: Tree, clades: Mapping[str, Any], groups: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
     """The nodes whose branches have each rate. A set inside another keeps its own."""
     if shared := clades.keys() & groups.keys():
         raise InputError(f"{shared.pop()!r} names both a clade and a group")

@@ -18,8 +18,8 @@ from doobridge.inference.histories.parameters import Parameters, Prior
 from doobridge.numerics.geometry import radius
 from doobridge.processes.base import Process
 from doobridge.processes.flows.base import Flow
-from doobridge.processes.structure import General, structured
 from doobridge.processes.parameters import with_fields
+from doobridge.processes.structure import General, structured
 from doobridge.shapes.names import listed
 
 # A user's field is given a prior this many times as wide as its first guess is large.
@@ -39,7 +39,11 @@ def parameters_of(
     added = [*seen.rates, *(("trend", "bend", "warp") if has_trend else ())]
     known = [*fields, "noise", *(["detail"] if isinstance(process, Flow) else []), *added]
     if unknown := [name for name in infer if name not in known]:
-        hint = "" if fields else ". A process's parameters are the float fields of a subclass of db.Process"
+        hint = (
+            ""
+            if fields
+            else ". A process's parameters are the float fields of a subclass of db.Process"
+        )
         raise InputError(
             f"cannot infer {unknown[0]!r}: the parameters of this {type(process).__name__} are "
             f"{listed(known)}{hint}"
@@ -110,6 +114,8 @@ def _users_prior(process: Process, name: str, seen: Observations) -> Prior:
 
     with np.errstate(invalid="ignore"):
         own, mirrored = equation(guess), equation(-guess)
-    if guess > 0 and (np.array_equal(own, mirrored) or np.isnan(mirrored).sum() > np.isnan(own).sum()):
+    if guess > 0 and (
+        np.array_equal(own, mirrored) or np.isnan(mirrored).sum() > np.isnan(own).sum()
+    ):
         return Prior.half_cauchy(_WIDER * guess)
     return Prior.cauchy(guess, _WIDER * (abs(guess) or 1.0))

@@ -61,7 +61,7 @@ class Series(Result):
 
     @property
     def mean(self) -> Float[np.ndarray, "times *grid d"] | None:
-        """The exact mean of `values`, for the best parameters; `None` unless the law is Gaussian."""
+        """The exact mean of `values`, for the best parameters, if the law is Gaussian."""
         means = [self._moment(0, nodes) for nodes in self._shown]
         return None if means[0] is None else np.mean(np.array(means), axis=0)
 
@@ -117,7 +117,8 @@ def smooth(
             the whole duration times an inferred "stem".
         groups: From a label to individuals, whose variance is multiplied by an inferred
             "rate[label]".
-        trend: Add a smooth growth curve that all share, of inferred size. A flow is then linearised.
+        trend: Add a smooth growth curve that all share, of inferred size. A flow is then
+        linearised.
 
     The other arguments are those of `reconstruct`.
     """
@@ -146,6 +147,7 @@ def smooth(
     layout, shown, hosts = _layout(first, times, at, labels, groups or {}, start is None)
     is_exact = noise == 0 and "noise" not in infer
     data = arranged(layout, hosts, values, domain, ("start", start), aligned, is_exact)
+    process = methods.placed(process, data.observations)
     parameters = parameters_of(process, data.observations, noise, list(infer), priors, trend)
     run = methods.run_of(data.observations, parameters, linearised, n, seed, progress, checkpoint)
     posterior = methods.solve(data.observations, parameters, run, linearised)
@@ -177,13 +179,16 @@ def _layout(
         lengths.append(np.append(stem, np.where(gaps > _SAME_TIME * duration, gaps, 0)))
         clock.append(own)
         shown.append(nodes[np.searchsorted(own, at)])
-        hosts[owners == k], count = nodes[np.searchsorted(own, times[owners == k])], count + len(own)
+        hosts[owners == k], count = (
+            nodes[np.searchsorted(own, times[owners == k])],
+            count + len(own),
+        )
     rates = {"stem": np.array([nodes[0] for nodes in chains])} if stem else {}
     for group, members in groups.items():
         if unknown := [x for x in names_of(members) if x not in numbers]:
             raise InputError(f"group {group!r} holds {unknown[0]!r}, which is not in `individuals`")
-        own = [chains[numbers[member]][1:] for member in names_of(members)]
-        rates[f"rate[{group}]"] = np.concatenate([np.zeros(0, int), *own])
+        theirs = [chains[numbers[member]][1:] for member in names_of(members)]
+        rates[f"rate[{group}]"] = np.concatenate([np.zeros(0, int), *theirs])
     moments = np.concatenate(clock)
     parts = np.concatenate(parents), np.concatenate(lengths), moments
     return Layout(*parts, rates, lambda node: f"time {moments[node]:g}"), np.array(shown), hosts
