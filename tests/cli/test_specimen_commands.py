@@ -128,3 +128,18 @@ def test_a_band_that_misses_the_specimens_between_the_ends_says_so(run):
     assert code == 0
     assert "too narrow" in output
     assert summary("bridge")["validation"]["coverage"] < 0.9
+
+
+def test_estimate_takes_each_group_about_its_own_mean(run):
+    random, mean = np.random.default_rng(0), wings(1, 8)[0]
+    shapes = mean + np.resize([0.01, 0.03], (60, 1, 1)) * random.normal(size=(60, 8, 2))
+    write(scattered(shapes))
+    white = "--process brownian --fixed noise --domain points"
+    code, output = run(f"estimate wings.csv --by Species --align {white} --out found")
+    assert code == 0, output
+    groups = json.loads(Path("found/estimate.json").read_text())["groups"]
+    sizes = [np.mean([radius(x) for x in scattered(shapes)[k::2]]) / radius(mean) for k in (0, 1)]
+    # 29 contrasts of 12 values give an amplitude to 3.8%.
+    amplitudes = [groups[name]["amplitude"] for name in "ab"]
+    assert amplitudes == pytest.approx(np.multiply(sizes, [0.01, 0.03]), rel=0.12)
+    assert groups["a"]["log_likelihood"] > groups["b"]["log_likelihood"]

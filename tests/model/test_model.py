@@ -122,7 +122,7 @@ def test_a_damaged_file_is_refused(model, tmp_path, damage, message):
         (lambda model: model.sample(TARGET, n=0), "n must be at least 1"),
         (lambda model: model.sample(TARGET, n=10**11), "at most 10,000,000"),
         (lambda model: model.sample(ellipse(10**5), n=10**7), "model.stream"),
-        (lambda model: model.sample(TARGET, times=[0.33]), "nearest to 0.33 is 0.35"),
+        (lambda model: model.check(time=0.33), "nearest to 0.33 is 0.35"),
         (lambda model: model.sample(TARGET, times=[2]), "between 0 and 1"),
         (lambda model: model.sample_each(TARGET), r"\(n, \*grid, d\)"),
         (lambda model: model.drift(0, TARGET), "t must be positive"),

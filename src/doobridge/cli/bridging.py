@@ -217,7 +217,7 @@ def _bridged(
         ends.targets[distinct[:, 1]],
         domain,
         job.fitting["duration"],
-        ends.others,
+        {**ends.others, **ends.members},
         ends.kind,
     )
     summary |= choice

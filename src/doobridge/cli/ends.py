@@ -37,7 +37,8 @@ class Ends:
     """Stacks of starts and targets, and what figures and the summary must know of them.
 
     `scale` is what a length in the target's file is multiplied by. `errors` are those of ends that
-    are groups' means, as from `error_of_mean`. `others` are the file's remaining specimens.
+    are groups' means, as from `error_of_mean`. `members` are those groups' specimens, and
+    `others` the rest of the start's file.
     """
 
     starts: np.ndarray
@@ -50,6 +51,7 @@ class Ends:
     steps: tuple[dict[str, Any], ...] = ()
     errors: tuple[np.ndarray | None, np.ndarray | None] = (None, None)
     others: Mapping[str, np.ndarray] = field(default_factory=dict)
+    members: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def seen(self) -> np.ndarray:
@@ -114,7 +116,9 @@ def prepared_ends(
     if members:
         return ends
     errors = group_error(start, ready.start, how), group_error(target, ready.target, how)
-    return replace(ends, errors=errors)
+    groups = [end.members for end in (start, target) if len(end.members) > 1]
+    averaged = {f"{k} {name}": x for k, group in enumerate(groups) for name, x in group.items()}
+    return replace(ends, errors=errors, members=averaged)
 
 
 def group_error(group: Choice, mean: np.ndarray, how: dict[str, Any]) -> np.ndarray | None:

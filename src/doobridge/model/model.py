@@ -34,6 +34,7 @@ from doobridge.model.pairing import pairs_of
 from doobridge.model.vectors.bridges import VectorBridges
 from doobridge.model.vectors.learning import BeyondWeightsError
 from doobridge.processes import Paths, Process
+from doobridge.processes.between import Times
 from doobridge.processes.paths import room_for, steps_at
 from doobridge.processes.randomness import Stream, generator
 from doobridge.validation import arguments
@@ -117,17 +118,21 @@ class Model:
         observed: Any = None,
         progress: bool = False,
     ) -> Paths:
-        """`n` bridges to `target`, a `(*grid, d)` array, on its grid; `times` keeps only those.
+        """`n` bridges to `target`, a `(*grid, d)` array, on its grid, at any `times`.
 
         If the target was measured with Gaussian `noise`, or only where the mask `observed` is
         true, each path ends at a draw from the posterior of the end state. For a target beyond
         what the model has learned, this first trains for it and leaves the model as it was.
         """
-        n, wanted = arguments.paths(n), self._steps_at(times)
+        n, wanted = arguments.paths(n), Times.of(times, self._problem, seed)
         observation = self._observe(target, noise, observed)
-        room_for(n, (len(wanted), *observation.values.shape))  # refuse before any training
-        how = observation, n, wanted, seed, progress
-        return self._served(observation.values.shape, start, lambda own: own.sample(*how))
+        room_for(
+            n, (len(wanted.positions), *observation.values.shape)
+        )  # refuse before any training
+        how = observation, n, wanted.steps, seed, progress
+        return wanted.filled(
+            self._served(observation.values.shape, start, lambda own: own.sample(*how))
+        )
 
     def stream(
         self,
@@ -147,8 +152,10 @@ class Model:
         The budget changes no path beyond rounding. A block has at least one path.
         """
         n, observation = arguments.paths(n), self._observe(target, noise, observed)
-        how = observation, n, self._steps_at(times), seed, progress, _bytes(memory)
-        return self._served(observation.values.shape, start, lambda own: own.stream(*how))
+        wanted = Times.of(times, self._problem, seed)
+        how = observation, n, wanted.steps, seed, progress, _bytes(memory) * wanted.share_of_memory
+        blocks = self._served(observation.values.shape, start, lambda own: own.stream(*how))
+        return wanted.filled_blocks(blocks)
 
     def sample_each(
         self,
@@ -161,8 +168,11 @@ class Model:
     ) -> Paths:
         """One bridge to each of `targets`, an `(n, *grid, d)` array."""
         targets = self.domain.states("targets", targets, self._problem.start.shape[-1])
-        how = targets, self._steps_at(times), seed, progress
-        return self._served(targets.shape[1:], start, lambda own: own.sample_each(*how))
+        wanted = Times.of(times, self._problem, seed)
+        how = targets, wanted.steps, seed, progress
+        return wanted.filled(
+            self._served(targets.shape[1:], start, lambda own: own.sample_each(*how))
+        )
 
     def sample_pairs(
         self,
@@ -180,8 +190,9 @@ class Model:
         `pairs` is "independent", to draw a start and a target for each of `n` paths; "given", for
         the first with the first and so on; or rows of two indices.
         """
-        wanted = self._steps_at(times)
-        return self._paired(starts, targets, pairs, n, seed).sample(wanted, seed, progress)
+        wanted = Times.of(times, self._problem, seed)
+        itinerary = self._paired(starts, targets, pairs, n, seed)
+        return wanted.filled(itinerary.sample(wanted.steps, seed, progress))
 
     def stream_pairs(
         self,
@@ -196,9 +207,10 @@ class Model:
         progress: bool = False,
     ) -> Iterator[Paths]:
         """The paths of `sample_pairs`, in blocks as from `stream`."""
-        wanted = self._steps_at(times)
+        wanted = Times.of(times, self._problem, seed)
         itinerary = self._paired(starts, targets, pairs, n, seed)
-        return itinerary.stream(wanted, seed, _bytes(memory), progress)
+        budget = _bytes(memory) * wanted.share_of_memory
+        return wanted.filled_blocks(itinerary.stream(wanted.steps, seed, budget, progress))
 
     def sample_weighted(
         self, target: Any, n: int = 1000, seed: int = 0, times: Any = None, *, start: Any = None
@@ -208,8 +220,10 @@ class Model:
         They need a small state, or noise that moves every value in its own way.
         """
         observation = self._observe(target)
-        how = observation, arguments.paths(n), self._steps_at(times), seed
-        return self._served(observation.values.shape, start, lambda own: own.sample_weighted(*how))
+        wanted = Times.of(times, self._problem, seed)
+        how = observation, arguments.paths(n), wanted.steps, seed
+        shape = observation.values.shape
+        return wanted.filled(self._served(shape, start, lambda own: own.sample_weighted(*how)))
 
     def log_likelihood(
         self,
@@ -255,7 +269,7 @@ class Model:
         )
         self._check_shape("the grid to check", shape := (*grid, self._problem.start.shape[-1]))
         n = None if n is None else arguments.paths(n, least=20)
-        wanted = None if time is None else np.unique(self._steps_at(time))
+        wanted = None if time is None else np.unique(steps_at(time, self.duration, self.steps))
         if start is None and self._spec.starts is not None:
             start = generator(seed, Stream.CHECK).choice(self._spec.starts)
         how = grid, n, wanted, seed, sampler, progress
@@ -385,9 +399,6 @@ class Model:
         if self._latest is None or not np.array_equal(self._latest.fitted[0].start, start):
             self._latest = Router([bridge_from(self._router.calibrated()[0], start)])
         return self._latest
-
-    def _steps_at(self, times: Any) -> np.ndarray:
-        return steps_at(times, self.duration, self.steps)
 
     def _paired(self, starts: Any, targets: Any, pairs: Any, n: int | None, seed: int) -> Itinerary:
         d = self._problem.start.shape[-1]

@@ -1,12 +1,13 @@
 """Figures of a calibration and of an estimate."""
 
 import textwrap
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from doobridge.plots.canvas import SPREAD, TARGET
+from doobridge.plots.canvas import SPREAD, TARGET, literal
 
 if TYPE_CHECKING:
     from doobridge.inference import Calibration, Estimate
@@ -43,25 +44,28 @@ def calibration(report: "Calibration") -> Figure:
     return figure
 
 
-def likelihood(estimate: "Estimate") -> Figure:
-    """Each parameter's profile, with its estimate and interval."""
+def likelihood(estimate: "Estimate | Mapping[str, Estimate]") -> Figure:
+    """Each parameter's profile, with its estimate and interval. Named estimates get a row each."""
     from scipy import special
     from scipy.interpolate import CubicSpline
 
-    count = max(len(estimate.profiles), 1)
-    figure = Figure(figsize=(3.8 * count, 3.4), dpi=200, layout="constrained")
-    panels = figure.subplots(1, count, squeeze=False, sharey=True)[0]
-    for axes, (name, (values, logs)) in zip(panels, estimate.profiles.items(), strict=False):
-        dense = np.linspace(values[0], values[-1], 200)
-        axes.plot(dense, CubicSpline(values, logs)(dense), color=SPREAD)
-        axes.plot(values, logs, ".", color=SPREAD)
-        low, high = np.clip(estimate.intervals[name], values[0], values[-1])
-        axes.axvspan(low, high, color="0.92", label=f"{estimate.level:.0%} interval")
-        axes.axvline(estimate.values[name], color=TARGET, label="estimate")
-        axes.axhline(-(special.ndtri((1 + estimate.level) / 2) ** 2) / 2, color="0.5", ls=":")
-        axes.set_xlabel(name)
-        axes.locator_params(nbins=5)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, loc="lower center")
-    panels[0].set_ylabel("Gaussian profile log likelihood")
+    named = estimate if isinstance(estimate, Mapping) else {"": estimate}
+    count = max(len(next(iter(named.values())).profiles), 1)
+    figure = Figure(figsize=(3.8 * count, 0.4 + 3 * len(named)), dpi=200, layout="constrained")
+    rows = figure.subplots(len(named), count, squeeze=False, sharex="col", sharey="row")
+    for panels, (title, own) in zip(rows, named.items(), strict=True):
+        for axes, (name, (values, logs)) in zip(panels, own.profiles.items(), strict=False):
+            dense = np.linspace(values[0], values[-1], 200)
+            axes.plot(dense, CubicSpline(values, logs)(dense), color=SPREAD)
+            axes.plot(values, logs, ".", color=SPREAD)
+            low, high = np.clip(own.intervals[name], values[0], values[-1])
+            axes.axvspan(low, high, color="0.92", label=f"{own.level:.0%} interval")
+            axes.axvline(own.values[name], color=TARGET, label="estimate")
+            axes.axhline(-(special.ndtri((1 + own.level) / 2) ** 2) / 2, color="0.5", ls=":")
+            axes.set_xlabel(name)
+            axes.locator_params(nbins=5)
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.legend(frameon=False, loc="lower center")
+        panels[0].set_ylabel("Gaussian profile log likelihood")
+        literal(panels[0].set_title("", loc="left", fontsize="medium"), title)
     return figure

@@ -45,24 +45,29 @@ class Paths:
     diagnostics: Diagnostics | None = None
 
 
-def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times"]:
-    """The step that each of the user's times falls on."""
+def positions_of(times: Any, duration: float, steps: int) -> Float[np.ndarray, " times"]:
+    """The user's times, in steps. One that is a step but for rounding becomes that step."""
     if times is None:
-        return np.arange(steps + 1)
+        return np.arange(steps + 1.0)
     wanted = np.atleast_1d(arguments.finite_array("times", times))
     if wanted.ndim != 1 or wanted.size == 0:
         raise InputError("times must be a list of at least one time")
     exact = wanted / duration * steps
-    nearest = np.rint(exact)
-    for time, position, step in zip(wanted, exact, nearest, strict=True):
-        if not 0 <= step <= steps:
-            raise InputError(f"times must lie between 0 and {duration:g}, not at {time:g}")
-        if abs(position - step) > 1e-3:
-            raise InputError(
-                f"times must be multiples of the time step, duration / steps = "
-                f"{duration / steps:g}; the nearest to {time:g} is {step * duration / steps:g}"
-            )
-    return nearest.astype(int)
+    positions = np.where(np.abs(exact - np.rint(exact)) <= 1e-3, np.rint(exact), exact)
+    if (outside := wanted[(positions < 0) | (positions > steps)]).size:
+        raise InputError(f"times must lie between 0 and {duration:g}, not at {outside[0]:g}")
+    return positions
+
+
+def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times"]:
+    """The step that each of the user's times falls on, where only the steps will do."""
+    positions, dt = positions_of(times, duration, steps), duration / steps
+    if (between := positions[positions % 1 > 0]).size:
+        raise InputError(
+            f"the time must be a multiple of the time step, duration / steps = {dt:g}; the "
+            f"nearest to {between[0] * dt:g} is {np.rint(between[0]) * dt:g}"
+        )
+    return positions.astype(int)
 
 
 def record(

@@ -152,3 +152,9 @@ def pose_directions(shape: np.ndarray, size: bool = True, at: np.ndarray | None 
     # Points on a line in space have no turn about that line.
     kept = spread > 1e-9 * spread[0]
     return np.tensordot((axes[:, kept] / spread[kept]).T, fields(shape if at is None else at), 1)
+
+
+def shape_directions(shape: np.ndarray) -> np.ndarray:
+    """Orthonormal rows that span the flattened moves of `(points, d)` which change its shape."""
+    pose = pose_directions(shape).reshape(-1, shape.size)
+    return np.linalg.svd(pose)[2][len(pose) :]

@@ -1,8 +1,10 @@
 """A process's parameters, and the observation noise, from observed ends."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, final
 
@@ -21,6 +23,8 @@ from doobridge.processes.probe import fingerprint
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator
 from doobridge.runtime.progress import track
+from doobridge.shapes.alignment import pose_directions
+from doobridge.shapes.sample import can_be_placed
 from doobridge.validation import arguments
 
 _FIT_PATHS, _MOST_SWEEPS, _MOST_HALVINGS = 2048, 6, 6
@@ -30,6 +34,9 @@ _LEAST_NOISE = 0.05
 _MOST_POINTS = 1024
 _SCAN = np.log([1 / 8, 1 / 3, 3, 8])
 _PROFILE = np.linspace(-3.5, 3.5, 9)
+# The variance of a pose, beside that of a coordinate, below which shapes must have been aligned.
+_ALIGNED = 1e-3
+_LOG_ROOT_2PI = float(np.log(2 * np.pi) / 2)
 _POSITIVE = ("amplitude", "length", "diffusivity")
 # A standard error, of a logarithm, beyond which a parameter may as well lie across zero.
 _NEAR_ZERO = 0.2
@@ -46,7 +53,9 @@ class Estimate:
     process: the process with the estimated parameters.
     noise: the standard deviation of the observation noise.
     intervals: the two ends of each parameter's confidence interval, "noise" too unless fixed.
-    profiles: values of each parameter, and the Gaussian log likelihood there less its maximum.
+    aligned: whether the shapes' position, rotation and size were taken as unknown.
+    log_likelihood: the maximum of the Gaussian one, on the points that were used. It compares
+        processes on the same shapes, with the same `points` and `aligned`.
     """
 
     process: Process
@@ -54,11 +63,24 @@ class Estimate:
     intervals: dict[str, tuple[float, float]]
     level: float
     shapes: int
-    profiles: dict[str, tuple[np.ndarray, np.ndarray]] = dataclasses.field(repr=False)
+    aligned: bool
+    log_likelihood: float
+    _profiles: Callable[[], dict[str, tuple[np.ndarray, np.ndarray]]] = dataclasses.field(
+        repr=False
+    )
+
+    @cached_property
+    def profiles(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Values of each parameter, and there the Gaussian profile log likelihood less its maximum.
+
+        They take about as long again as the estimate, and are found when first asked for.
+        """
+        return self._profiles()
 
     @property
     def values(self) -> dict[str, float]:
-        return {name: getattr(self.process, name) for name in self.profiles} | {"noise": self.noise}
+        names = [name for name in self.intervals if name != "noise"]
+        return {name: getattr(self.process, name) for name in names} | {"noise": self.noise}
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON, in which an interval with no end has `None` there."""
@@ -67,6 +89,7 @@ class Estimate:
             for name, ends in self.intervals.items()
         }
         about = {"process": type(self.process).__name__, "shapes": self.shapes}
+        about |= {"aligned": self.aligned, "log_likelihood": self.log_likelihood}
         return about | self.values | {"level": self.level, "intervals": intervals}
 
     def __str__(self) -> str:
@@ -74,6 +97,8 @@ class Estimate:
             f"{name:<12}{self.values[name]:>11.4g}   {low:.4g} to {high:.4g}"
             for name, (low, high) in self.intervals.items()
         ]
+        of = f"{self.shapes} {'aligned ' * self.aligned}shapes"
+        rows.append(f"Gaussian log likelihood {self.log_likelihood:.1f}, of {of}")
         return "\n".join([f"{'parameter':<12}{'estimate':>11}   {self.level:.0%} interval", *rows])
 
 
@@ -90,6 +115,7 @@ def estimate(
     noise: float = 0.0,
     points: int = 64,
     level: float = 0.95,
+    aligned: bool | None = None,
     progress: bool = False,
 ) -> Estimate:
     """The parameters under which `targets`, `(shapes, *grid, d)`, are noisy ends from `start`.
@@ -98,6 +124,9 @@ def estimate(
     in `fixed`. So is "noise", the observations' standard deviation, which is held at `noise` or
     sought from there. It uses at most `points` points of each shape, and halves the time step of
     `steps` until that no longer matters.
+
+    With `aligned`, the shapes are known only up to position, rotation and size, and the parameters
+    are in the units of `start`. By default that holds if they have plainly been aligned.
     """
     problem = checked_problem(process, start, domain, duration, steps)
     targets = problem.domain.states("targets", targets, problem.start.shape[-1])
@@ -114,10 +143,16 @@ def estimate(
     moves = (
         (targets - start).reshape(len(targets), len(places), -1)[:, seen].reshape(len(targets), -1)
     )
+    aligned = _are_aligned(start, targets) if aligned is None else aligned
+    if aligned:
+        ends = np.concatenate([start[None], targets]).reshape(-1, len(places), start.shape[-1])
+        if start.shape[-1] not in (2, 3) or count < 3 or not all(map(can_be_placed, ends[:, seen])):
+            raise InputError("aligned=True is for shapes of 3 or more points in 2-D or 3-D")
+    moves = Family(problem, (), (), seen, aligned).observed(moves)
     size = float(np.sqrt(np.mean(moves**2)))
-    if size == 0:
+    if size <= 1e-12 * aligned * start.std():
         raise InputError("every target equals the start, so there is nothing to estimate")
-    family = family_of(problem, fixed, seen, size)
+    family = dataclasses.replace(family_of(problem, fixed, seen, size), aligned=aligned)
     if held is not None and not family.names:
         raise InputError("every parameter is fixed, so there is nothing to estimate")
     seeds = generator(seed, Stream.ESTIMATE).integers(2**31, size=2).tolist()
@@ -140,9 +175,8 @@ def estimate(
     next(stages)
     best, covariance = correction.solve()
     next(stages)
-    profiles = {
-        name: _profile(correction, covariance, index) for index, name in enumerate(family.names)
-    }
+    profiles = partial(_profiles, correction, covariance, max(_LEAST_NOISE * scatter, held or 0))
+    log_likelihood = correction.fit.log_likelihood(correction.theta) - moves.size * _LOG_ROOT_2PI
     next(stages, None)
 
     family, errors = correction.fit.family, np.sqrt(np.diag(covariance))
@@ -158,7 +192,9 @@ def estimate(
         if name not in fixed
     }
     noise = float(np.sqrt(best[-1])) if held is None else held
-    return Estimate(family.at(best), noise, intervals, level, len(targets), profiles)
+    return Estimate(
+        family.at(best), noise, intervals, level, len(targets), aligned, log_likelihood, profiles
+    )
 
 
 def family_of(problem: Problem, fixed: Sequence[str], seen: np.ndarray, size: float) -> Family:
@@ -198,12 +234,12 @@ def _search(
     """The Gaussian fit, in coordinates that suit its maximum; that maximum; and the score there."""
     least = max(_LEAST_NOISE * scatter, held or 0)
     guess = max(noise or 0.3 * scatter, least) if held is None else least
-    noises = np.log([least, 1e5 * guess if held is None else least])
+    noises = least, held is not None
     fit, theta = _scan(fit, np.append(fit.family.first, np.log(guess)), signed)
-    score = fit.score(theta := _maximum(fit, theta, noises))
+    score = fit.score(theta := _maximum(fit, theta, *noises))
     if (linear := _linear_near_zero(fit, theta, score, signed, held is not None)) is not None:
         fit = dataclasses.replace(fit, family=linear)
-        score = fit.score(theta := _maximum(fit, np.append(linear.first, theta[-1]), noises))
+        score = fit.score(theta := _maximum(fit, np.append(linear.first, theta[-1]), *noises))
     return fit, theta, score
 
 
@@ -240,11 +276,10 @@ def _scan(
     return dataclasses.replace(fit, family=best[1].family), best[2]
 
 
-def _maximum(fit: GaussianFit, theta: np.ndarray, noises: np.ndarray) -> np.ndarray:
-    """With the log of the noise between the two `noises`."""
-    reach = [np.inf if unit else 12 for unit in fit.family.units]
-    bounds = np.column_stack([[theta[:-1] - reach, theta[:-1] + reach], noises])
-    return fit.maximise(theta, bounds, np.zeros_like(theta), 0.01)
+def _maximum(fit: GaussianFit, theta: np.ndarray, least_noise: float, is_held: bool) -> np.ndarray:
+    return fit.maximise(
+        theta, _bounds(fit, theta, least_noise, is_held), np.zeros_like(theta), 0.01
+    )
 
 
 def _linear_near_zero(
@@ -266,16 +301,41 @@ def _linear_near_zero(
     return dataclasses.replace(family.changed(process=family.at(theta)), units=tuple(units))
 
 
-def _profile(
-    correction: Correction, covariance: np.ndarray, index: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Along the line on which the other parameters follow this one, to first order."""
-    fit, theta = correction.fit, correction.theta
-    direction = covariance[index] / np.sqrt(covariance[index, index])
-    direction[-1] /= 2 * np.exp(2 * theta[-1])
-    line = theta + np.outer(_PROFILE, direction / max(np.abs(direction).max() / 0.4, 1))
-    logs = np.array([fit.log_likelihood(point) for point in line])
-    name, line = fit.family.names[index], line - correction.step_error()
-    values = np.array([fit.family.parameters(point)[name] for point in line])
-    order = [k for k in np.argsort(values) if np.isfinite(logs[k])]
-    return values[order], logs[order] - logs.max()
+def _profiles(
+    correction: Correction, covariance: np.ndarray, least_noise: float
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """At each value of a parameter, the Gaussian likelihood's maximum over all the others."""
+    fit, theta, profiles = correction.fit, correction.theta, {}
+    for index, name in enumerate(fit.family.names):
+        # The searches start where the other parameters follow this one to first order.
+        direction = covariance[index] / np.sqrt(covariance[index, index])
+        direction[-1] /= 2 * np.exp(2 * theta[-1])
+        line = theta + np.outer(_PROFILE, direction / max(np.abs(direction[:-1]).max() / 0.4, 1))
+        logs = np.full(len(line), -np.inf)
+        for k, point in enumerate(line):
+            bounds = _bounds(fit, point, least_noise, correction.noise is not None)
+            bounds[:, index] = point[index]
+            with suppress(DivergenceError):
+                best = fit.maximise(np.clip(point, *bounds), bounds, np.zeros_like(point), 0.01)
+                logs[k] = fit.log_likelihood(best)
+        line = line - correction.step_error()
+        values = np.array([fit.family.parameters(point)[name] for point in line])
+        order = [k for k in np.argsort(values) if np.isfinite(logs[k])]
+        profiles[name] = values[order], logs[order] - logs.max()
+    return profiles
+
+
+def _bounds(fit: GaussianFit, theta: np.ndarray, least_noise: float, is_held: bool) -> np.ndarray:
+    """Wide ones around `theta`, as two rows."""
+    reach = [np.inf if unit else 12 for unit in fit.family.units]
+    noises = np.log(least_noise) + np.array([0, 0 if is_held else 24])
+    return np.column_stack([[theta[:-1] - reach, theta[:-1] + reach], noises])
+
+
+def _are_aligned(start: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether shapes differ far less in position and rotation than even white noise makes them."""
+    if start.ndim != 2 or start.shape[1] not in (2, 3) or len(start) <= 3 or len(targets) < 2:
+        return False
+    moves, pose = targets - targets.mean(axis=0), pose_directions(targets.mean(axis=0), size=False)
+    along = np.tensordot(moves, pose, ([1, 2], [1, 2]))
+    return bool(np.mean(along**2) < _ALIGNED * np.mean(moves**2))

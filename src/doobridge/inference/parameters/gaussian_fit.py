@@ -5,6 +5,7 @@ Where the end is not Gaussian its score still has mean zero at the true paramete
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self, final
 
 import numpy as np
@@ -18,6 +19,7 @@ from doobridge.processes.parameters import with_fields
 from doobridge.processes.problem import Problem
 from doobridge.processes.simulation import enough_steps
 from doobridge.processes.structure import structured
+from doobridge.shapes.alignment import onto_each, shape_directions
 
 _DIFFERENCE, _LONGEST_STEP, _MOST_ITERATIONS = 0.04, 0.8, 40
 # A standard error of `theta` beyond which the data do not determine a parameter.
@@ -31,13 +33,14 @@ Moves = Float[np.ndarray, "shapes values"]
 class Family:
     """A process as a function of `theta`: its parameters over their `units`, or, where there is no
     unit, the logs of their sizes, with the signs that they have in `process`. The ends are seen at
-    the points `seen`, as moves from the start.
+    the points `seen`, as moves from the start. If they are `aligned`, only their shape is seen.
     """
 
     problem: Problem
     names: tuple[str, ...]
     units: tuple[float | None, ...]
     seen: np.ndarray
+    aligned: bool = False
 
     @property
     def process(self) -> Process:
@@ -100,11 +103,25 @@ class Family:
             raise DivergenceError(f"the search reached {process}, where {error}") from error
         return (ends - start).reshape(n, -1, start.shape[-1])[:, seen].reshape(n, -1)
 
+    def observed(self, moves: Moves) -> Moves:
+        """What is known of ends: if aligned, their Procrustes tangent coordinates at the start."""
+        if not self.aligned:
+            return moves
+        start = self.seen_of(self.problem.start)
+        ends = start + moves.reshape(len(moves), *start.shape)
+        return (onto_each(ends, start)(ends) - start).reshape(len(moves), -1) @ self._contrasts.T
+
+    @cached_property
+    def _contrasts(self) -> np.ndarray:
+        return shape_directions(self.seen_of(self.problem.start))
+
     def moments(self, theta: np.ndarray, n: int, seed: int, steps: int) -> tuple[np.ndarray, ...]:
         process = self.at(theta)
         if (exact := self._exact_moments(process)) is not None:
-            return exact
-        moves = self.draw(theta, n, seed, steps)
+            if not self.aligned:
+                return exact
+            return self._contrasts @ exact[0], self._contrasts @ exact[1] @ self._contrasts.T
+        moves = self.observed(self.draw(theta, n, seed, steps))
         mean = moves.mean(axis=0) if structured(process).has_drift else np.zeros(moves.shape[1])
         return mean, (moves - mean).T @ (moves - mean) / n
 

@@ -102,7 +102,8 @@ class Correction:
 
     @cached_property
     def _white(self) -> np.ndarray:
-        return np.random.default_rng(self.seed).standard_normal((self._paths, len(self.score.mean)))
+        values = self.fit.family.seen_of(self.fit.family.problem.start).size
+        return np.random.default_rng(self.seed).standard_normal((self._paths, values))
 
     @cached_property
     def _at_first(self) -> dict[int, np.ndarray]:
@@ -119,7 +120,7 @@ class Correction:
         known = self._at_first if theta is self._first else {}
         if steps not in known:
             moves = self.fit.family.draw(theta, self._paths, self.seed + steps, steps)
-            known[steps] = moves + np.sqrt(theta[-1]) * self._white
+            known[steps] = self.fit.family.observed(moves + np.sqrt(theta[-1]) * self._white)
         return known[steps]
 
     def _scores(self, theta: np.ndarray, steps: int) -> Float[np.ndarray, "paths parameters"]:

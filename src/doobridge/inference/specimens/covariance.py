@@ -19,7 +19,7 @@ from jaxtyping import Float
 from doobridge.inference.specimens.components import Fold, fitted_weights, log_score
 from doobridge.numerics.formulas import gaussian_kernel, matrix_power, spaced
 from doobridge.numerics.geometry import farthest_first
-from doobridge.shapes.alignment import pose_directions
+from doobridge.shapes.alignment import pose_directions, shape_directions
 from doobridge.shapes.sample import Sample
 
 # With fewer specimens, a fold leaves too few to tell the sample's directions from chance.
@@ -151,8 +151,7 @@ class _Fit(NamedTuple):
 def _fitted(sample: Sample, places: np.ndarray, lattice: _Lattice) -> _Fit:
     (count, points, d), centres = sample.shapes.shape, lattice.centres
     knots = farthest_first(places, min(_KNOTS, points))
-    pose = _flat(pose_directions(places[knots]))
-    contrasts = np.linalg.svd(pose)[2][len(pose) :]
+    contrasts = shape_directions(places[knots])
     seen = contrasts @ np.kron(lattice.reading(places[knots]), np.eye(d))
     data = _flat((sample.shapes - sample.mean)[:, knots]) @ contrasts.T
     rough = _rough(places[knots], lattice.width)

@@ -57,7 +57,7 @@ class LearnedFlow(Flow):
         on_template = gaussian_kernel(template, centres, width) @ fields
         amplitude = float(np.sqrt(np.sum(on_template**2, axis=0).mean()))
         weights = np.pad(fields / amplitude, [(0, count) for count in idle])
-        return cls(amplitude, corner, width * np.eye(len(corner)), cells, weights, template)  # type: ignore[call-arg,arg-type]
+        return cls(amplitude, corner, width * np.eye(len(corner)), cells, weights, template)  # type: ignore[call-arg]
 
     @property  # type: ignore[misc]
     def length(self) -> float:  # type: ignore[override]
