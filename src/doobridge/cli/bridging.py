@@ -170,7 +170,16 @@ def _run(context: Context, out: Path, ends: Ends, job: _Job, summary: dict[str, 
     with outputs.opened(context, out, "result", names + ["bridge.gif"] * job.is_animated) as output:
         job.keeping.check(output.staging.folder, ends.targets[0], job.fitting["steps"])
         bridged = job.finishing.to_bridge(ends)
-        model, blocks = _bridged(bridged, job, summary, output.staging.checkpoints)
+        try:
+            model, blocks = _bridged(bridged, job, summary, output.staging.checkpoints)
+        except DivergenceError as error:
+            if not (job.process.may_learn and summary.get("flow", {}).get("learned")):
+                raise
+            text = f"No flow is learned, as {str(error).split('. ')[0]}"
+            outputs.tell(text)
+            summary["flow"] = {"learned": False, "text": text}
+            job = replace(job, process=replace(job.process, may_learn=False))
+            model, blocks = _bridged(bridged, job, summary, output.staging.checkpoints)
         blocks = job.finishing.applied(blocks, ends, job.seed)
         summary |= job.finishing.summary()
         model.notes = {"preparation": summary["options"]} if summary.get("options") else {}

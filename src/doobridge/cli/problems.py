@@ -90,7 +90,7 @@ class ProcessOptions:
             about = {"flow": learned.as_dict()}
             if (flow := learned.process) is not None:
                 flow = flow.with_amplitude(self.given.get("amplitude", flow.amplitude))
-                about |= {"length": float(flow.length), "chosen": chosen}
+                about |= {"chosen": chosen}
                 return flow, about | {"residual_share": learned.facts["residual_share"]}
         if self.name == "kunita":
             choice = db.choose_kunita(

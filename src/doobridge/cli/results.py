@@ -156,6 +156,8 @@ def finish(output: Output, model: "db.Model", summary: dict[str, Any], files: Wr
     from doobridge.model.file import describe
 
     process = describe(model.process, processes) or {"kind": "your own"}
+    if isinstance(model.process, processes.Flow):
+        process["length"] = float(model.process.length)
     output.staging.write(files)
     settings = {
         "doobridge": db.__version__,

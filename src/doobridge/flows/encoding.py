@@ -100,10 +100,14 @@ class Space(eqx.Module):
 
 @final
 class FlowEncoding(Encoding):
-    """If `sees_bend`, the operator is also shown how the geodesic to each state bends."""
+    """If `sees_bend`, the operator is also shown how the geodesic to each state bends.
+
+    `sight` filters a deviation at the anchors, so that only the directions of the noise are seen.
+    """
 
     space: Space
     sees_bend: bool = eqx.field(static=True)
+    sight: Float[Array, "values values"] | None = None
 
     @property
     def count(self) -> int:
@@ -116,6 +120,8 @@ class FlowEncoding(Encoding):
         self, z: Batch, shift: Batch | None, instant: Instant, inverse_reach: Array
     ) -> list[Channels]:
         at_anchors = self.restricted(z)
+        if self.sight is not None:
+            at_anchors = (at_anchors.reshape(len(z), -1) @ self.sight).reshape(at_anchors.shape)
         channels = standardised(at_anchors.transpose(1, 2, 0), instant, inverse_reach)
         if not self.sees_bend:
             return channels

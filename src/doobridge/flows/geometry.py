@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import final
+from typing import Any, final
 
+import jax
 import numpy as np
+from jaxtyping import Array
 
 from doobridge.domains import Circle, Domain, Shape, Transfer
 from doobridge.errors import InputError
@@ -19,13 +21,17 @@ from doobridge.numerics.formulas import gaussian_kernel, ratio
 from doobridge.numerics.geometry import radius
 from doobridge.processes.flows.base import Flow
 from doobridge.processes.flows.kunita import KunitaFlow
+from doobridge.runtime.devices import compiled
 from doobridge.shapes import outlines
 from doobridge.shapes.untangling import untangle
 
-# Shown the geodesic's bend, the operator has little left to find.
+# Shown the geodesic's bend, or only a learned flow's few directions, the operator has little to
+# find.
 _ITERATIONS_WITH_GEODESIC = 700
 # Keeps the interpolation between landmarks stable where two anchors nearly coincide.
 _RIDGE = 1e-4
+# The operator half sees a direction with this share of the largest one's variance.
+_FAINT = 0.02
 # The move, in lengths of the flow, beyond which a crossing is no matter of fine detail.
 _FINE_DETAIL = 0.5
 # An outline with less area than this, over its squared radius, has no clear sense of turning.
@@ -41,6 +47,11 @@ class FlowGeometry(Geometry):
     calibration_paths = 512
     # A flow takes an outline anywhere, but for fine detail, and that travels on a straight line.
     digitising_noise = math.inf
+
+    @property
+    def _is_gaussian(self) -> bool:
+        """The geodesic's bend and Stein's correction are written for the Gaussian kernel."""
+        return isinstance(self.flow, KunitaFlow)
 
     def iterations(self, settings: Settings) -> int:
         return (
@@ -67,7 +78,10 @@ class FlowGeometry(Geometry):
         # Towards a far target the control has the geodesic already.
         sees_bend = settings.geodesic and len(references) == 1
         space = Space.of(anchors, points, length)
-        return FlowEncoding(training_grid, restriction, extension, space, sees_bend)
+        if self._is_gaussian:
+            return FlowEncoding(training_grid, restriction, extension, space, sees_bend)
+        sight: Any = _sight(self.flow, anchors)
+        return FlowEncoding(training_grid, restriction, extension, space, False, sight)
 
     def forward_references(
         self, target: np.ndarray, smooth: np.ndarray, deviation: np.ndarray
@@ -109,9 +123,11 @@ class FlowGeometry(Geometry):
 
     def finished(self, bridge: Bridge) -> Bridge:
         is_learned = bridge.operator is not None and bridge.spec.settings.known_part
-        # Stein's correction is written for the Gaussian kernel.
-        is_gaussian = isinstance(self.flow, KunitaFlow)
-        return stein_corrected(bridge, self.flow.length) if is_learned and is_gaussian else bridge
+        return (
+            stein_corrected(bridge, self.flow.length)
+            if is_learned and self._is_gaussian
+            else bridge
+        )
 
     def mend(
         self,
@@ -124,6 +140,24 @@ class FlowGeometry(Geometry):
         if not _is_outline(domain, start):
             return 0, None
         return untangle(start, targets, routes, values, _FINE_DETAIL * self.flow.length)
+
+
+def _sight(flow: Flow, anchors: np.ndarray) -> np.ndarray:
+    """The projection on the flow's principal components at the anchors, fading with their variance.
+
+    Training has no example of the other directions, so the operator's response to them is
+    arbitrary, and a real target always has some part there. Unseen, it travels on a straight line.
+    """
+    near, points = flow.recentred(anchors)
+    with jax.core.eval_context():
+        kernel = np.asarray(_kernel(near, points), float).reshape(anchors.size, -1)
+    spectrum, axes = np.linalg.eigh(kernel / flow.amplitude**2)
+    return axes * (spectrum**2 / (spectrum**2 + (_FAINT * spectrum[-1]) ** 2)) @ axes.T
+
+
+@compiled
+def _kernel(flow: Flow, points: Array) -> Array:
+    return flow.kernel(points, points)
 
 
 def _is_outline(domain: Domain, state: np.ndarray) -> bool:

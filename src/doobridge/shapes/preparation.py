@@ -11,6 +11,7 @@ from doobridge.numerics.geometry import radius
 from doobridge.shapes import cleaning, outlines
 from doobridge.shapes.alignment import Alignment, Similarity, fits_far_better
 from doobridge.shapes.averaging import mean_of, superimposed
+from doobridge.shapes.collection import Shapes
 from doobridge.shapes.correspondence import Match, correspond
 from doobridge.shapes.curves import Curve, filled
 from doobridge.shapes.kinds import Kind, common_kind
@@ -125,6 +126,8 @@ def procrustes_mean(
     """
     named = named_shapes(shapes)
     _check_match(match)
+    if match != "index" and isinstance(shapes, Shapes):
+        shapes.require_correspondence()
     chosen = _kind(kind, shapes, list(named.values()))
     stack = superimposed(named, chosen, Alignment(align, keep_size, reflect), match)
     mean = mean_of(stack)

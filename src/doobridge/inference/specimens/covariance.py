@@ -25,13 +25,15 @@ from doobridge.shapes.sample import Sample
 # With fewer specimens, a fold leaves too few to tell the sample's directions from chance.
 LEAST_SPECIMENS = 8
 _FOLDS, _KNOTS = 4, 96
-# The bumps' least width in radii, and in deviations of the gap between two specimens, as a flow
-# folds a shape if it moves points further than half its length. Their number bounds a step's cost.
-_LEAST_WIDTH, _WIDTH_IN_GAPS, _MOST_BUMPS = 0.25, 2.0, 320
+# The bumps' least width in radii, and in deviations of the gap between two specimens, as the
+# operator's error grows with the square of that ratio, and is 2% at a third. Their number bounds a
+# step's cost.
+_LEAST_WIDTH, _WIDTH_IN_GAPS, _MOST_BUMPS = 0.25, 3.0, 320
 # In widths: how far the bumps reach beyond the specimens, the kernels' lengths, and the detail's.
 _MARGIN, _LENGTHS, _DETAIL = 1.3, (1, 2, 4), 0.4
-# The share of the variance that the fields may lose, so as to be few.
-_LOST = 1e-3
+# The share of the variance that the fields may lose, so as to be few, and the most that
+# there are. A step of the flow costs their number times that of the bumps.
+_LOST, _MOST_FIELDS = 2e-3, 128
 # Enough of the specimens' points to outline the region in which they lie.
 _REGION = 4000
 
@@ -238,6 +240,7 @@ def _leading(fields: np.ndarray, reading: np.ndarray) -> np.ndarray:
     weighted = _flat(matrix_power(reading.T @ reading, 0.5) @ fields)
     spectrum, axes = np.linalg.eigh(_outer(weighted))
     kept = np.flatnonzero(np.cumsum(np.maximum(spectrum, 0)) > _LOST * spectrum.sum())[::-1]
+    kept = kept[:_MOST_FIELDS]
     return np.tensordot((weighted @ axes[:, kept] / np.sqrt(spectrum[kept])).T, fields, 1)
 
 
