@@ -1,11 +1,12 @@
 """Parameters from simulated and from real outlines."""
 
 import numpy as np
-from scipy import integrate
+from scipy import integrate, linalg
 
 import doobridge as db
 from benchmark.butterflies import papilio
 from benchmark.drift import ellipse
+from benchmark.organisms import scattered
 from benchmark.table import heading, row
 from benchmark.timing import timed
 
@@ -60,7 +61,7 @@ def parameters(options):
     _coverage("Logistic growth", Logistic(1.0, 0.3), logistic_ends, truth, options.repeats)
 
 
-def _coverage(title, guess, data, truth, repeats):
+def _coverage(title, guess, data, truth, repeats, **how):
     heading(
         f"{title}, over {repeats} simulations",
         "parameter",
@@ -69,7 +70,7 @@ def _coverage(title, guess, data, truth, repeats):
         "95% intervals cover",
     )
     results = [
-        db.estimate(guess, *data(seed), domain=db.Circle(), seed=seed)
+        db.estimate(guess, *data(seed), domain=db.Circle(), seed=seed, **how)
         for seed in range(1, repeats + 1)
     ]
     for name, true in truth.items():
@@ -85,11 +86,25 @@ def species(options):
     outlines /= np.sqrt(outlines.var(axis=1).sum(axis=1))[:, None, None]
     for name in np.unique(names):
         members = outlines[names == name]
+        # About their own mean the members are one fewer, as `estimate --by` takes them.
         mean = members.mean(axis=0)
-        # Distances from the members' own mean are too short by this factor.
-        members = mean + (members - mean) / np.sqrt(1 - 1 / len(members))
-        result = db.estimate(db.KunitaFlow(0.05, 0.3), mean, members, domain=db.Circle())
+        contrasts = mean + np.tensordot(linalg.helmert(len(members)), members, 1)
+        guess = db.KunitaFlow(0.05, 0.3)
+        result = db.estimate(guess, mean, contrasts, domain=db.Circle(), aligned=True)
         row(f"*{name}*", len(members), *_cells(result))
+
+
+def aligned(options):
+    """Each end gets a random position, rotation and size. The start's radius is 0.79."""
+    for length in (0.7, 0.3):
+        truth = {"amplitude": 0.1, "length": length, "noise": 0.01}
+
+        def data(seed, truth=truth):
+            start, ends = noisy_outlines(seed, truth, points=32)
+            return start, scattered(ends, seed)
+
+        title, guess = f"60 aligned outlines, length {length}", db.KunitaFlow(0.15, 0.4)
+        _coverage(title, guess, data, truth, options.repeats, aligned=True)
 
 
 def _cells(result):

@@ -25,6 +25,7 @@ def test_times_between_the_steps_have_the_brownian_bridges_joint_law():
     np.testing.assert_allclose(np.vstack([x.values for x in blocks]), paths.values, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_damped_mode_keeps_its_own_spread_within_a_step():
     heat, start = db.StochasticHeat(1.0, 1.0, 0.05), np.cos(np.arange(16) * np.pi / 8)[:, None]
     how = {"domain": db.Circle(), "duration": 0.1, "n": N}

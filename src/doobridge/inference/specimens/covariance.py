@@ -24,6 +24,9 @@ from doobridge.shapes.sample import Sample
 
 # With fewer specimens, a fold leaves too few to tell the sample's directions from chance.
 LEAST_SPECIMENS = 8
+# In log density for each specimen. Up to about half comes of a true kernel whose length lies
+# between those tried; real samples gain 5 or more.
+_LEAST_GAIN = 1.0
 _FOLDS, _KNOTS = 4, 96
 # The bumps' least width in radii, and in deviations of the gap between two specimens, as the
 # operator's error grows with the square of that ratio, and is 2% at a third. Their number bounds a
@@ -168,7 +171,8 @@ def _fitted(sample: Sample, places: np.ndarray, lattice: _Lattice) -> _Fit:
     shared, groups = [*kernels, *details], [*np.arange(len(roots)) % parities, -1, -1]
     plain = [*np.reshape(kernels, (-1, parities, *kernels[0].shape)).sum(axis=1), *details]
     folds = [Fold(data * np.sqrt(count / (count - 1)), (count - 1) / count, [])]
-    usual = fitted_weights(plain, folds, [0] * len(_LENGTHS) + [-1, -1])
+    plain_groups = [0] * len(_LENGTHS) + [-1, -1]
+    usual = fitted_weights(plain, folds, plain_groups)
     weights = fitted_weights(shared, folds, groups) if parities > 1 else usual
 
     own = []
@@ -178,13 +182,14 @@ def _fitted(sample: Sample, places: np.ndarray, lattice: _Lattice) -> _Fit:
         own = _parities((pulls @ prior.T @ prior).reshape(count, -1, d), centres, sample)
         folds = _folds(data, [_flat(part) @ seen.T for part in own])
         weights = fitted_weights(shared, folds, groups, weights)
-    gain = log_score(shared, folds, weights)
-    gain -= log_score(plain, [fold._replace(own=[]) for fold in folds], usual)
+    bare = [fold._replace(own=[]) for fold in folds]
+    usual = fitted_weights(plain, bare, plain_groups, usual) if own else usual
+    gain = log_score(shared, folds, weights) - log_score(plain, bare, usual)
     return _Fit(
         [w**0.5 * root for w, root in zip(weights, roots, strict=False)],
         [(w / (count - 1)) ** 0.5 * x for w, x in zip(weights[len(shared) :], own, strict=True)],
         float(gain),
-        bool(gain * (count - 1) > len(weights) - len(usual) > 0),
+        bool(gain > max(_LEAST_GAIN, (len(weights) - len(usual)) / (count - 1))),
         float(weights[len(roots) : len(shared)].sum()),
     )
 
