@@ -31,7 +31,7 @@ def _from_2(description: Description, arrays: Arrays) -> tuple[Description, Arra
 
 
 def _from_3(description: Description, arrays: Arrays) -> tuple[Description, Arrays]:
-    """Version 4 added the evidence, which is measured on first use, and renamed some arrays."""
+    """Version 4 renamed some arrays, and added `driven` and the evidence, measured on first use."""
     names = {
         "power": "diffusion",
         "observed_spread": "observed_std",
@@ -42,6 +42,7 @@ def _from_3(description: Description, arrays: Arrays) -> tuple[Description, Arra
     parts = _parts(arrays)
     new = {f"{part}/{old}": f"{part}/{name}" for part in parts for old, name in names.items()}
     arrays = {new.get(name, name): array for name, array in arrays.items()}
+    arrays |= {f"{part}/driven": np.array([1e-3]) for part in parts}
     return description | {"evidence": [None] * len(parts)}, arrays
 
 

@@ -43,13 +43,11 @@ def test_the_heat_drift_and_free_paths_on_an_insulated_interval():
     )
 
 
-@pytest.mark.slow
-def test_allen_cahn_is_calibrated_at_512_points_where_the_known_part_is_not():
-    start = 0.5 * np.sin(2 * np.pi * db.Circle().coordinates(512))
+def test_allen_cahn_is_calibrated_where_the_auxiliary_bridge_is_not():
+    """The drift feeds a mode with 1% of the variance, which the first training gets wrong."""
+    start = 0.5 * np.sin(2 * np.pi * db.Circle().coordinates(48))
     problem = db.AllenCahn(0.002, 0.5, 0.3), start
-    model = db.fit(*problem, domain=db.Circle(), iterations=900, far_targets=False)
-    report = model.check(800)
-    # The averages alone: the scans find this model wrong in faint modes that only the drift feeds.
-    assert all(row.verdict != "failed" for row in report.statistics), report
+    report = db.fit(*problem, domain=db.Circle()).check(800)
+    assert report.passed, report
     alone = db.fit(*problem, domain=db.Circle(), iterations=0).check(800)
     assert alone["roughness"].verdict == "failed"

@@ -8,7 +8,7 @@ an Euler step with the time at its middle. States are `(*grid, d)`.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, final
 
@@ -31,9 +31,8 @@ from doobridge.processes.problem import Problem
 from doobridge.runtime.devices import compiled
 
 # The noise in a mode, beside that in the loudest, below which a nonlinear drift outweighs it.
+# Without it, Allen-Cahn bridges are 10% to 50% too rough early on.
 _FAINT = 1e-5
-# That below which the operator does not see it.
-_DRIVEN = 1e-3
 
 
 @final
@@ -196,8 +195,15 @@ class ModalDiscretisation(Discretisation):
 
 
 @final
+@dataclass(frozen=True)
 class ModalScheme(Scheme):
-    """For a process that has one law on every grid."""
+    """For a process that has one law on every grid.
+
+    Under damping, the operator sees the modes with at least the share `driven` of the loudest one's
+    noise. With a tenth of the default, its feedback overshoots more often than it helps.
+    """
+
+    driven: float = 1e-3
 
     def discretised(
         self, problem: Problem, law: AuxiliaryLaw, settings: Settings, has_many_starts: bool
@@ -209,16 +215,18 @@ class ModalScheme(Scheme):
 
     def driven_modes(self, problem: Problem) -> DrivenModes | None:
         damping, grid = problem.equation.damping(problem.grid), problem.grid.shape
-        return DrivenModes(grid, _projector(damping, grid), is_closed=False) if damping else None
+        if not damping:
+            return None
+        return DrivenModes(grid, _projector(damping, self.driven, grid), is_closed=False)
 
     def check_same_law(self, problem: Problem, law: AuxiliaryLaw) -> None:
         pass
 
 
 @partial(compiled, static="grid")
-def _projector(damping: Damping, grid: Shape) -> Array:
+def _projector(damping: Damping, driven: Array, grid: Shape) -> Array:
     units = jnp.eye(math.prod(grid)).reshape(*grid, -1)
-    return damping.mix((damping.loudness >= _DRIVEN, units)).reshape(math.prod(grid), -1)
+    return damping.mix((damping.loudness >= driven, units)).reshape(math.prod(grid), -1)
 
 
 def _root_and_inverse(covariance: Array) -> tuple[Array, Array]:

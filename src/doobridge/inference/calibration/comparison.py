@@ -11,7 +11,7 @@ from doobridge.domains import Shape
 from doobridge.errors import InputError
 from doobridge.inference.calibration.detail import fine_detail
 from doobridge.inference.calibration.extremes import extremes, radii
-from doobridge.inference.calibration.ranks import Differences, Ends, Scores
+from doobridge.inference.calibration.ranks import FAINT, Differences, Ends, Scores
 from doobridge.inference.calibration.report import TOLERANCE, Calibration, Statistic
 from doobridge.processes.problem import Problem
 
@@ -94,15 +94,19 @@ def compare(
     duration: float,
     neighbours: Int[np.ndarray, "triples 3"],
     centres: Float[np.ndarray, "times+1 *grid d"] | None = None,
+    faint: float = FAINT,
 ) -> Calibration:
-    """As `calibrate`, for paths that are already sampled. `free` has the ends last."""
+    """As `calibrate`, for paths that are already sampled. `free` has the ends last.
+
+    The scans leave out principal components with under the share `faint` of the first's variance.
+    """
     n, _, *grid, d = free.shape
     free, bridges = (x.reshape(*x.shape[:2], -1, d) for x in (free, bridges))
     centres = (free.mean(axis=0) if centres is None else centres).reshape(free.shape[1:])
     random, most = np.random.default_rng(0), max(_RANKED_VALUES // d, 1)
     points = np.sort(random.permutation(free.shape[2])[:most])
     triples = neighbours[np.sort(random.permutation(len(neighbours))[:most])].T
-    ends = Ends.of(free[:, -1, points], random)
+    ends = Ends.of(free[:, -1, points], random, faint)
 
     statistics, scans, far = [], [], []
     for index, time in enumerate(map(float, times)):

@@ -20,7 +20,7 @@ _STILL = 1e-4
 # Where the end all but fixes the state, what is left is compared on this scale, in deviations.
 _LEAST_SURPRISE = 0.05
 # A principal component with less than this share of the first one's variance is fine detail.
-_FAINT = 0.01
+FAINT = 0.01
 _DIRECTIONS, _QUANTILES, _BINS, _SMALLEST_BIN = 6, 16, 8, 12
 
 
@@ -71,13 +71,15 @@ class Ends:
     along: Float[np.ndarray, "n directions"]
 
     @classmethod
-    def of(cls, ends: Float[np.ndarray, "n points d"], random: np.random.Generator) -> Self:
+    def of(
+        cls, ends: Float[np.ndarray, "n points d"], random: np.random.Generator, faint: float
+    ) -> Self:
         scores = normal_scores(ends, random) * _moving(ends)
         flat = scores.reshape(len(ends), -1)
         axes = np.eye(flat.shape[1], dtype=np.float32)
         if flat.shape[1] > _DIRECTIONS:
             spectrum, axes = np.linalg.eigh(flat.T @ flat)
-            axes = axes[:, spectrum >= _FAINT * spectrum[-1]][:, -_DIRECTIONS:]
+            axes = axes[:, spectrum >= faint * spectrum[-1]][:, -_DIRECTIONS:]
         return cls(scores, axes, normal_scores(flat @ axes, random))
 
 

@@ -12,6 +12,7 @@ from doobridge.guides.reverse.noise import WhiteNoise
 from doobridge.guides.reverse.sampling import free_states, weighted_free_states
 from doobridge.guides.reverse.settings import ITERATIONS, Settings
 from doobridge.inference.calibration import Calibration, compare, usual_steps
+from doobridge.inference.calibration.ranks import FAINT
 from doobridge.inference.calibration.thinning import thinned
 from doobridge.inference.redrawing import sound_states
 from doobridge.model.fields.untrained import geometry_of
@@ -24,6 +25,8 @@ from doobridge.results.evidence import Evidence
 _IF_IN_DOUBT, _LARGE = 4, 0.08
 # Less than the usual training is never refused, so its calibration need only be a sketch.
 _PATHS_IF_ROUGH = 512
+# A little below that of `check`, which could otherwise fail on a component that chance hid here.
+_FAINT = 0.8 * FAINT
 _STARTS, _LEAST_FROM_START = 4, 256
 # Thinning to equal weights keeps about one controlled path in this many; a test needs some.
 _CONTROLLED_FOR_EACH, _LEAST_PATHS = 4, 20
@@ -169,5 +172,10 @@ def _compared(members: list[Bridge], free: list[_Free], attempt: int) -> Calibra
         return None
     both = np.concatenate(truth), np.concatenate(ours)
     return compare(
-        *both, problem.times(wanted), problem.duration, problem.domain.neighbours(grid), centres
+        *both,
+        problem.times(wanted),
+        problem.duration,
+        problem.domain.neighbours(grid),
+        centres,
+        _FAINT,
     )

@@ -50,6 +50,8 @@ def _arrays_of(bridge: Bridge) -> dict[str, Any]:
         arrays["bounds"] = np.stack([bounds.low, bounds.high])
     if isinstance(scheme := bridge.auxiliary.scheme, CoupledScheme):
         arrays |= {"projector": scheme.modes.projector, "operator_grid": scheme.modes.grid}
+    elif isinstance(scheme, ModalScheme):
+        arrays["driven"] = scheme.driven
     arrays |= {"stein": bridge.stein, "target": bridge.target}
     if bridge.coverage is not None:
         arrays |= dataclasses.asdict(bridge.coverage)
@@ -67,10 +69,12 @@ def _restored(spec: Specification, arrays: Arrays, evidence: Evidence | None) ->
     if "control" in arrays:
         controls = (jax.device_put(arrays["control"]),)
         process = Controlled(process, process.on_stored_basis(arrays), controls, problem.duration)
-    scheme: Scheme = ModalScheme()
+    scheme: Scheme
     if "projector" in arrays:
         grid = tuple(arrays["operator_grid"].tolist())
         scheme = CoupledScheme(DrivenModes(grid, arrays["projector"], is_closed=True))
+    else:
+        scheme = ModalScheme(arrays["driven"].item())
     law = law_of(spec, arrays)
     auxiliary, operator = AuxiliaryBridge(spec, process, law, scheme, arrays.get("target")), None
     if under("operator", arrays):

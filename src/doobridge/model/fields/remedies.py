@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from doobridge.guides.reverse.bridge import Bridge
+from doobridge.guides.reverse.modal import ModalScheme
 from doobridge.processes.probe import is_pointwise
 
 # The steps at which the reverse step's own error is about 1%.
@@ -33,6 +34,14 @@ def _with_pointwise_operator(blank: Bridge) -> Bridge | None:
     return blank.with_settings(pointwise=True) if is_possible else None
 
 
+def _with_fainter_modes(blank: Bridge) -> Bridge | None:
+    """A mode that the drift feeds strongly tells of the past of the others, so it must be seen."""
+    scheme = blank.auxiliary.scheme
+    if not (blank.law.is_damped and isinstance(scheme, ModalScheme)):
+        return None
+    return blank.changed(scheme=ModalScheme(scheme.driven / 10))
+
+
 def _with_blur(blank: Bridge) -> Bridge | None:
     """A nonlinear drift moves faint modes that the noise hardly reaches. The exact reverse drift
     steers them with a feedback of high gain, and a learned one can overshoot. An operator trained
@@ -55,6 +64,7 @@ def _may_feed_faint_modes(blank: Bridge) -> bool:
 REMEDIES: dict[str, Callable[[Bridge], Bridge | None]] = {
     "shorter steps": _with_shorter_steps,
     "a pointwise operator": _with_pointwise_operator,
+    "fainter modes in view": _with_fainter_modes,
     "blur": _with_blur,
     "more iterations on half the step": _with_more_work,
 }
