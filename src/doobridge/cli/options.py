@@ -71,7 +71,7 @@ NoAlign = Annotated[bool, Option("--no-align", help="Leave the target where it i
 KeepSize = Annotated[bool, Option("--keep-size", help="Align without scaling.")]
 Reflect = Annotated[bool, Option("--reflect", help="Let alignment take a mirror image.")]
 
-_PROCESSES = "kunita, brownian, ou, heat, allen-cahn, or your own as FILE.py or FILE.py:NAME."
+_PROCESSES = "kunita, learned, brownian, ou, heat, allen-cahn, or your own FILE.py[:NAME]."
 ProcessName = Annotated[str | None, Option(help=_PROCESSES)]
 OwnProcess = Annotated[str | None, Option(help="For a model of your own process, its FILE.py.")]
 Amplitude = Annotated[float | None, Option(help="A point's standard deviation after unit time.")]

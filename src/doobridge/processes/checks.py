@@ -10,6 +10,7 @@ from doobridge.errors import InputError
 from doobridge.processes.base import Process
 from doobridge.processes.probe import probe, probes_around
 from doobridge.processes.problem import Problem
+from doobridge.processes.structure import Structured
 from doobridge.validation import arguments, limits
 
 # The floats must resolve the noise of the whole duration into at least this many values.
@@ -27,6 +28,7 @@ def checked_problem(
     steps = arguments.whole("steps", steps, most=limits.STEPS)
     if (bounds := process.state_space()) is not None:
         bounds.check("start", start)
+    process = process.placed_on(start) if isinstance(process, Structured) else process
     check_process(problem := Problem(process, domain.holding(start), start, duration, steps))
     return problem
 

@@ -46,6 +46,10 @@ class Structured(Process):
         """A length in the domain that the drift makes and the training grid must resolve."""
         return None
 
+    def placed_on(self, state: np.ndarray) -> Self:
+        """The process for states that lie as `state` does, if it belongs to a place in space."""
+        return self
+
     def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
         """The process and start with the same deviations, for which float32 keeps most digits."""
         return self, start

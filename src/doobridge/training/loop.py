@@ -100,14 +100,14 @@ class Loop:
                 is_last = index + 1 == self.rounds
                 coming = None if is_last else background.submit(batches, index + 1)
                 learner, losses = objective.round(learner, self.schedule, fresh)
-                refuse_above(diverged, losses)
+                _refuse_above(diverged, losses)
                 checkpoint.save(index + 1, learner, is_last)
                 fresh = coming.result() if coming else None
         # Back on one device, from wherever training ran.
         return jax.device_put(jax.device_get(learner[0]))
 
 
-def refuse_above(limit: float, losses: Array) -> None:
+def _refuse_above(limit: float, losses: Array) -> None:
     # The median, as one heavy-tailed batch is no divergence. It is NaN if any loss is.
     loss = np.median(np.asarray(losses))
     if limit < np.inf and not loss < limit:

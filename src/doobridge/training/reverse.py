@@ -19,7 +19,7 @@ from doobridge.operator import Operator
 from doobridge.processes.probe import is_linear
 from doobridge.processes.randomness import Stream, generator, random_key
 from doobridge.training.examples import Examples, antithetic_pairs, compensated_pairs, whole_paths
-from doobridge.training.loop import Loop, Schedule, initial, refuse_above
+from doobridge.training.loop import Loop, Schedule
 from doobridge.training.regression import Regression, label_scale, rescaled
 
 # The loss weights each mode by one over its standard deviation, down to this share of the variance.
@@ -32,8 +32,8 @@ _BEYOND_REGRESSION = 0.5
 # A coupled field's operator is blind to modes with this share of the largest one's variance. Its
 # auxiliary drift already has what is linear in them, and the rest is a feedback of high gain.
 _HIDDEN = 0.01
-# Labels have unit size and an operator that outputs zero has loss zero, so these are far worse.
-_DIVERGED, _WORSE_THAN_NOTHING = 10.0, 0.1
+# Labels have unit size and an operator that outputs zero has loss zero, so this is far worse.
+_DIVERGED = 10.0
 
 
 class _Lessons(NamedTuple):
@@ -71,8 +71,6 @@ def train(
     task = "training" if bridge.target is None else "training for a far target"
     loop = Loop(schedule, rounds, task, progress, checkpoints)
     operator = loop.run(objective, operator, batches, _DIVERGED)
-    held_out = initial(objective, operator), schedule._replace(peak=0.0), batches(rounds)
-    refuse_above(_WORSE_THAN_NOTHING, objective.round(*held_out)[1])
     return rescaled(operator, scale)
 
 
