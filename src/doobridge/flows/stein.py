@@ -21,6 +21,7 @@ from doobridge.numerics.formulas import spaced
 from doobridge.processes.randomness import Stream, random_key
 from doobridge.runtime.devices import compiled, compiled_loop
 
+# Paths that measure the identity to about 1%, taken in parts that stay in cache, at so many times.
 _FREE_PATHS, _BRIDGES, _PART, _TIMES = 2048, 512, 64, 7
 # Modes with less than this share of the largest one's variance are left alone.
 _RIDGE = 1e-3

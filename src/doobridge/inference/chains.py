@@ -18,6 +18,7 @@ from doobridge.inference import metropolis
 from doobridge.numerics.weights import effective_share, log_mean
 from doobridge.processes.steppers.splitting import Splitting
 
+# The paths that judge a guide, and the multiples of its steps that are tried.
 _PILOT, _REFINEMENTS = 4 * CHUNK, (1, 2, 4, 8, 16)
 # The change of the log likelihood, when the step is halved, that does not matter.
 _STEP_ERROR = 0.05

@@ -15,10 +15,12 @@ from doobridge.inference.weights import LEAST_EFFECTIVE, weighted_states
 from doobridge.numerics.weights import effective_share, log_mean
 from doobridge.processes.randomness import Stream, generator, random_key
 
+# An extrapolation this small leaves far less than the 0.1 that matters in a log likelihood.
 _STEP_ERROR = 0.03
 # The noise that is assumed where there is no density and none is given, in deviations of the end.
 # It is the first of these at which guided paths have a usable ESS.
 _ASSUMED_NOISES, _USABLE = np.array([0.25, 0.5, 1, 2, 4]), 0.1
+# Paths are added until so many are effective, which gives a standard error of about 0.1.
 _PATHS, _EFFECTIVE, _MOST_PATHS = 256, 100, 4096
 
 

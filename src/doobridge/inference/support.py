@@ -17,6 +17,7 @@ from doobridge.processes.randomness import Stream, random_key
 _OUT_OF_REACH, _SEARCH_ERROR = 10, 0.02
 # The spread in a direction, beside the largest, that is rounding error.
 _FLAT = 1e-5
+# The span takes a singular value decomposition, whose cost is cubic.
 _MOST_VALUES = 1024
 _ADVICE = "If the target was measured with error, give `noise`"
 

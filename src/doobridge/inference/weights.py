@@ -24,6 +24,7 @@ from doobridge.results.diagnostics import Diagnostics
 from doobridge.runtime.devices import compiled
 from doobridge.validation import arguments
 
+# Each step of each path factorises a covariance of this size.
 MOST_VALUES = 512
 # The least eigenvalue of the noise's correlation matrix that float32 can still invert.
 _SINGULAR = 1e-4

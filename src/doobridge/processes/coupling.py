@@ -14,6 +14,7 @@ from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator
 from doobridge.runtime.devices import compiled
 
+# The columns of the Jacobian that are looked at. A stencil is alike everywhere.
 _PROBES = 8
 # Up to this many values are a vector, whose few interactions an explicit step can take.
 _VECTOR = 16

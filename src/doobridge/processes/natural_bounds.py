@@ -20,6 +20,7 @@ from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator
 from doobridge.runtime.devices import compiled
 
+# Each zoom narrows a level 128 times, so five reach float32's resolution.
 _LEVELS, _ZOOMS, _MOST_DIPS = 256, 5, 4
 # Noise that is this small beside the noise on the way there has vanished, as far as float32 can
 # tell: the root of its rounding error.

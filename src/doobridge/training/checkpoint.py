@@ -12,6 +12,7 @@ from doobridge.errors import InputError
 from doobridge.runtime.devices import from_first_host
 from doobridge.storage import container
 
+# Little is lost in a crash, and saving takes under a hundredth of the time.
 _SECONDS_BETWEEN_SAVES = 5.0
 
 

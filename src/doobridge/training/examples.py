@@ -23,6 +23,7 @@ from doobridge.processes.randomness import path_keys
 from doobridge.processes.simulation import enough_steps
 from doobridge.runtime.devices import compiled_loop, is_accelerated, mapped
 
+# Pairs that end at one time fill a vector unit. A coupled path is dear, so it gives a few.
 _PAIRS_IN_GROUP, _PAIRS_ON_PATH = 64, 3
 # Weights are clipped here, so that a few paths cannot take over a batch.
 _LOG_WEIGHT = 2.0

@@ -30,6 +30,7 @@ from doobridge.training.regression import Regression, label_scale, rescaled
 
 # One target takes less training than all. A pair costs a whole path, so it serves several times.
 _SHARE_OF_ITERATIONS, _EPOCHS = 1 / 6, 2
+# Pairs at one time, the fewest times, and the share of pairs that judges the result.
 _PAIRS_IN_GROUP, _LEAST_GROUPS, _HELD_OUT = 32, 16, 0.1
 # The slope of held-out labels on the operator's output that chance alone may leave.
 _TRUSTED_SLOPE = 0.8

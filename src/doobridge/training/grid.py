@@ -19,6 +19,7 @@ from doobridge.processes.randomness import Stream, random_key
 from doobridge.processes.structure import Structured
 from doobridge.runtime.devices import compiled
 
+# Enough to give a share of the variance to about a fifth of itself.
 _DRAWS = 64
 # The share of the noise's variance that may lie beyond half of the grid's modes. The other half
 # is room for the products that a nonlinear drift makes.

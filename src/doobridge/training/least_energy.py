@@ -27,6 +27,7 @@ from doobridge.runtime.devices import compiled_loop
 
 # How far the path may end from the target, in local standard deviations. The bridge does the rest.
 _SLACK = 0.1
+# L-BFGS usually settles within one round.
 _ITERATIONS, _ROUNDS = 250, 8
 # A search has settled if the last fifth of a round leaves this share of the cost.
 _SETTLED = 0.95

@@ -24,12 +24,15 @@ from doobridge.processes.steppers.splitting import Splitting
 from doobridge.runtime.progress import track
 from doobridge.training.vectors import fit_forwards
 
+# Those of a stage, and of the first, whose weights are the most uneven.
 _PATHS, _FIRST_PATHS = 2 * CHUNK, 4 * CHUNK
+# The multiples of the noise, and the blurs in widths of the free ends, that are tried first.
 _HEATS, _BLURS = 1.25 ** np.arange(16), np.geomspace(0.02, 4, 30)
 # The share of the free ends that must be less rare than the end, and the first stage's ESS.
 _REACHED, _FIRST_SHARE = 0.98, 0.08
 # What a stage with an ESS of one takes off the logs of the blur and of the heat.
 _SHARPENING, _COOLING = 3.0, 0.4
+# A stage starts from the operator of the one before, so a short descent does.
 _MOST_STAGES, _ITERATIONS, _RATE = 60, 200, 0.004
 
 

@@ -26,6 +26,7 @@ from doobridge.processes.steppers.splitting import Noises
 from doobridge.runtime.devices import compiled_along_paths
 from doobridge.training.loop import Loop, Objective, Schedule, descend
 
+# A batch fills the vector units, and a round hides the cost of a call.
 _BATCH, _ROUND = 512, 50
 # The states from which one example is picked, and those that give the cloud's mean and deviation.
 _CANDIDATES, _CLOUD = 8, 8192

@@ -30,6 +30,7 @@ from doobridge.processes.base import State
 from doobridge.processes.controlled import control_drift
 from doobridge.runtime.devices import compiled
 
+# Gauss's rule for Lamperti's integral, whose integrand is smooth.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 # The noise may vanish on the way, as at a boundary.
 _MOST_STRETCH = 100.0

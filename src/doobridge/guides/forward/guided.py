@@ -20,6 +20,7 @@ from doobridge.guides.filter import Message
 from doobridge.guides.forward.solver import Solver, Stepper
 from doobridge.runtime.devices import compiled_loop
 
+# The usual rule of a particle filter.
 _RESAMPLING_ESS = 0.5
 
 
@@ -114,7 +115,9 @@ class Scheme(Enum):
     RESAMPLED = "a guided particle filter"
 
 
+# The share of paths that go free at first. A fifth bounds the weights at little cost.
 _LATE_SHARES = {Scheme.DEFENSIVE: 0.2, Scheme.LATE: 1.0}
+# A path that is guided only this late has already chosen its route.
 _LAST_PART = 0.25
 
 

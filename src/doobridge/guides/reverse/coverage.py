@@ -10,9 +10,11 @@ from scipy import special
 
 from doobridge.numerics.formulas import ratio
 
+# The normal scores at which quantiles are kept. Beyond them too few ends lie.
 _SCORES = np.linspace(-2.5, 2.5, 11)
 # How far out a target may lie, as a multiple of the radius that holds 99.9% of the ends.
 _MARGIN = 1.25
+# Enough to leave eight ends beyond the radius that holds 99.9%.
 PATHS = 8192
 # The sampling error, for that many paths, of the ratio of two gaps between quantiles. Chance alone
 # must not put a bound where typical targets lie.

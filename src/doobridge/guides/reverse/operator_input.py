@@ -21,6 +21,7 @@ from doobridge.guides.reverse.law import AuxiliaryLaw
 from doobridge.numerics.formulas import ratio
 from doobridge.operator import Operator, Plan
 
+# The time, and the share of the noise that is spent.
 CLOCKS = 2
 # Features level off at this many deviations, or a rare one would take the operator far out.
 BOUND = 2.0

@@ -29,10 +29,12 @@ from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, random_key
 from doobridge.runtime.devices import compiled_loop
 
+# The operator learns what these leave of the variance, a few percent.
 _PATHS = 512
 # The most that a step may change a deviation: by a linear drift, which is stepped exactly, by the
 # linear part of any other drift, and by its explicit rest.
 _EXACT_STEP, _LINEAR_STEP, _EXPLICIT_STEP = 1.0, 0.05, 0.025
+# Beyond this the user had better choose `steps`, and know the cost.
 _MOST_SUBSTEPS = 64
 # The range of training, over that of these paths.
 _MARGIN = 2.0

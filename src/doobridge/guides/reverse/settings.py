@@ -7,6 +7,7 @@ from typing import Any, Self, final
 
 from doobridge.validation import arguments, limits
 
+# By then the residual's error is near that of 100 time steps.
 ITERATIONS = 3000
 _RANGES = {
     "width": (1, 1024),
@@ -15,6 +16,7 @@ _RANGES = {
     "far_iterations": (0, limits.ITERATIONS),
     "batch": (1, 65536),
 }
+# Long enough to hide the cost of a call, and short enough to hold the examples in memory.
 ITERATIONS_IN_ROUND = 100
 
 

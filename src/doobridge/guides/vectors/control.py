@@ -21,6 +21,7 @@ from doobridge.numerics.formulas import ratio, total
 from doobridge.operator import Operator, Plan
 from doobridge.processes.steppers.splitting import Noises, Splitting, States
 
+# The features of the time, and of each value, that `look` makes.
 _CLOCKS, _INPUTS = 9, 5
 # Beyond this many deviations the operator's inputs level off, so a stray path meets a known force.
 BOUND = 5.0

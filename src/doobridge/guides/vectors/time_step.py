@@ -15,6 +15,7 @@ from doobridge.processes.steppers.splitting import Splitting
 from doobridge.runtime.devices import compiled_along_paths
 from doobridge.validation import limits
 
+# Paired paths that resolve the tolerance, the fewest steps worth a guide, and the times compared.
 _PATHS, _LEAST_STEPS, _TIMES = 4096, 64, 8
 # The most that the drift may change a deviation in a step, or the steps back are far from Gaussian.
 _STRAIN = 0.25
@@ -22,6 +23,7 @@ _STRAIN = 0.25
 _TOLERANCE = 0.015
 # The share of the paths that may be lost, as they are where a step leaves the functions' domain.
 _LOST = 0.005
+# A second difference of this share of the variance, over a tiny move, is no smooth function's.
 _JUMP = 0.02
 
 

@@ -22,6 +22,7 @@ Sampler = Callable[[np.ndarray, float], Any]
 _MATTERS, _MATTERS_IN_DETAIL = 0.2, 0.08
 # Neighbours move alike, so a finer grid is ranked at this many values. Extremes are sought in all.
 _RANKED_VALUES = 512
+# A first check takes seconds. Each further one halves the standard errors, within about 1 GB.
 _FIRST_POINTS, _MOST_VALUES, _GROWTH = 400_000, 25_000_000, 4
 # Stands for what is not finite. Its square is.
 _HUGE = 1e100

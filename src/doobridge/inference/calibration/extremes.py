@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from doobridge.inference.calibration.report import Statistic, Verdict
 
+# The radii that give Hill's index to about 15%, and the paths that give each value's unit.
 _TOP, _PATHS_FOR_UNITS, _VALUES_AT_ONCE = 40, 512, 2**20
 # For doubt and for failure: that chance, and the least multiple of the largest free radius.
 _DOUBTFUL, _ABSURD = (1e-2, 1.5), (3e-4, 2.0)

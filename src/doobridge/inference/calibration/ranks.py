@@ -21,6 +21,7 @@ _STILL = 1e-4
 _LEAST_SURPRISE = 0.05
 # A principal component with less than this share of the first one's variance is fine detail.
 FAINT = 0.01
+# The scans' sizes. Each comparison more costs power, and a rank test needs a dozen paths.
 _DIRECTIONS, _QUANTILES, _BINS, _SMALLEST_BIN = 6, 16, 8, 12
 
 

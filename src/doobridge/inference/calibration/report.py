@@ -11,6 +11,7 @@ from doobridge.domains import Shape
 Verdict = Literal["passed", "inconclusive", "failed"]
 _ORDER: tuple[Verdict, ...] = ("passed", "inconclusive", "failed")
 
+# What the time step and the operator may leave in a right model.
 TOLERANCE = 0.03
 # The chances that noise alone puts one row in doubt, which is three standard errors, or fails it.
 _DOUBT, _FALSE_ALARM = 0.0027, 4e-5

@@ -11,6 +11,7 @@ from doobridge.inference.calibration.ranks import normal_scores
 
 # The share of the weight that may be cut from the heaviest paths, which bounds the bias.
 _CUT = 0.01
+# Few features and a ridge keep the regression from fitting noise; outer ends have no neighbours.
 _FEATURES_PER_PATH, _RIDGE, _INNER_ENDS = 1 / 16, 1e-3, 0.9
 
 

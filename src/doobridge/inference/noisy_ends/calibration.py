@@ -12,6 +12,7 @@ from doobridge.errors import InputError
 from doobridge.guides.forward.guided import Scheme
 from doobridge.inference.noisy_ends.linearisation import Proposal, fit_guide
 
+# Each truth costs a guide of a few rounds, so each is ranked along many directions.
 _DIRECTIONS, _TRUTHS, _ROUNDS = 16, (4, 24), 3
 # In standard errors: a score that calls for more truths, and one that fails after them all.
 _DOUBTFUL, _FAILED = 2.0, 3.5

@@ -16,6 +16,7 @@ from scipy import special
 
 # Data contradict a noise if they are this much rougher, and chance would do that this rarely.
 _ROUGHER, _CHANCE = 1.5, 1e-6
+# The data tell a level to about a quarter.
 _LEVELS_IN_DECADE = 10
 
 

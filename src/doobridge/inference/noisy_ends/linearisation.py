@@ -30,12 +30,17 @@ from doobridge.validation import limits
 _LEAST_DETAIL, _FIRST_DETAIL = 1e-3, 0.1
 # The guide ignores a direction whose deviation is below these shares of the noise or the largest.
 _UNINFORMED, _ROUNDING = 0.03, 1e-5
+# Up to this many seen values are all kept. Of more, random probes find the informed directions.
 _FEW_ROWS, _PROBES = 16, 64
+# The fewest paths that give a covariance, the most that help, and the memory of a run.
 _PATHS, _VALUES_IN_RUN = (64, 256), 2**22
 # The entries of all Jacobians in a round, which says over how many paths they can be averaged.
 _JACOBIAN_WORK = 1e6
+# An ESS at which chains are short, and one that keeps the next round's ensemble diverse.
 _GOOD_ESS, _ENSEMBLE_ESS = 0.4, 0.25
+# A round has gained if it takes the tolerance, or the weights' divergence, below these shares.
 _TIGHTER, _BETTER = 0.7, 0.8
+# With fewer effective paths than this in a run, only resampling can serve.
 _FEW_PATHS = 8
 # What halving the time step may do to the mean end, in its deviations: as a rule, and at last.
 _STEP_ERROR, _GROSS_STEP_ERROR, _HALVINGS = 0.015, 0.1, 4

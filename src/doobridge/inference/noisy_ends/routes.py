@@ -14,11 +14,13 @@ from doobridge.inference.metropolis import TOLERANCE
 from doobridge.inference.noisy_ends.linearisation import Ensemble, Proposal, fit_guide
 from doobridge.numerics.weights import effective_share, log_mean
 
+# Each guide is evaluated on every path.
 _MOST_GUIDES = 8
 # A path is missed if the guides propose it this many times less often than the posterior has it.
 _RARELY = 30
 # The effective scouts that mean something, and that are enough; and the work to spend on them.
 _EFFECTIVE, _WORK = (4, 128), 1e8
+# The fewest runs of scouts that can agree, and the most.
 _RUNS = (2, 64)
 
 

@@ -27,6 +27,7 @@ from doobridge.processes.steppers.confinement import clip_in_place
 from doobridge.results.diagnostics import Diagnostics
 from doobridge.runtime.progress import track
 
+# The effective paths below which R-hat means little, its usual limit, and the values it watches.
 _LEAST_EFFECTIVE, _R_HAT, _FEATURES = 50, 1.1, 8
 # The most proposals for a draw: more where they are cheap, by their values times their steps.
 _PROPOSALS, _WORK_FOR_DRAW = (50, 2000), 2e6

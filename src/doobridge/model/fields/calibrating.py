@@ -27,6 +27,7 @@ _IF_IN_DOUBT, _LARGE = 4, 0.08
 _PATHS_IF_ROUGH = 512
 # A little below that of `check`, which could otherwise fail on a component that chance hid here.
 _FAINT = 0.8 * FAINT
+# The starts of a population that are tested, and the paths that show one of them exploding.
 _STARTS, _LEAST_FROM_START = 4, 256
 # Thinning to equal weights keeps about one controlled path in this many; a test needs some.
 _CONTROLLED_FOR_EACH, _LEAST_PATHS = 4, 20

@@ -20,6 +20,7 @@ from doobridge.model.fields.routing import Router
 from doobridge.processes.randomness import Stream, generator
 from doobridge.training.forward import learn_correction
 
+# Draws of a noisy end, more than training has groups of pairs to use.
 _ENDS = 1024
 
 

@@ -14,6 +14,7 @@ from doobridge.processes.probe import is_pointwise
 _FINE_STEPS = 100
 # In standard deviations: it hides the modes with under 2% of the variance.
 _BLUR = 0.15
+# Less than this much more training hardly changes the error.
 _LONGER = 3
 
 

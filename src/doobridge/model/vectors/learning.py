@@ -29,7 +29,9 @@ from doobridge.runtime.devices import workers
 from doobridge.training.tempering import Tempering, heat_to_reach
 from doobridge.training.vectors import fit_backwards
 
+# A guide's step costs the cube of these, and beyond them its weights are too uneven.
 MOST_VALUES, _MOST_NOISES = 12, 24
+# The memory for free paths, the ends that are kept, and the held-out ends with their proposals.
 _FREE_VALUES, _ENDS, _TRIED_TARGETS, _TRIES = 2**24, 16 * CHUNK, 128, 32
 # The chains that show an operator to be trained. Longer ones come of a rare route that it has not
 # learned, and the weights of a short chain hardly see such a route.

@@ -33,6 +33,7 @@ from doobridge.validation import limits
 
 # The values beyond which a declared damping is not made a dense matrix, and no other drift can be.
 _DENSE, MOST_VALUES = 256, 2048
+# Paired on one noise, few paths show a step's error.
 _MOST_SUBSTEPS, _PATHS = 256, 96
 # What halving the step may change: the mean, in deviations, and a variance, as a share.
 _MEAN, _VARIANCE, _STANDARD_ERRORS = 0.01, 0.02, 3.0

@@ -28,6 +28,7 @@ from doobridge.processes.steppers.exponential import Exponential
 from doobridge.runtime.devices import compiled_loop
 from doobridge.validation import limits
 
+# Eight for each value of the largest block, whose covariance they must give.
 _PATHS = 2048
 # A variance below this share of the largest says nothing of the other modes: in a target it may be
 # another solver's error. There the regressions fall back on the linear drift.
