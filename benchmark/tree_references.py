@@ -148,7 +148,7 @@ def lattice_smoother(drift, size, lattice, start, times, values, noise, at):
 
 
 def errors_on_lattice(draws, lattice, laws):
-    """At the worst time: the mean's error in deviations, the spread's, and Kolmogorov's distance."""
+    """At the worst time: the errors of the mean and the spread, and the Kolmogorov distance."""
     mean = laws @ lattice
     spread = np.sqrt(laws @ lattice**2 - mean**2)
     edges = lattice + (lattice[1] - lattice[0]) / 2

@@ -122,6 +122,7 @@ def _fitted(
         Fit(grid, parameters.guess, cloud, np.full(len(seen.parents), 0.5)),
         4 * FEWEST if is_small else 1,
     )
+    rivals = []
     for number in range(_ROUNDS):
         if number < _ROUNDS - 2:
             if parameters:
@@ -130,9 +131,13 @@ def _fitted(
                     scores=maximised(partial(fit.grid.log_posteriors, fit.cloud), starts, 0.05)
                 )
             fit = fit.on(fit.grid.suited(fit.scores, fit.cloud))
-        fit, logs = fit.rerun(particles, random)
+        tried, (fit, logs) = fit, fit.rerun(particles, random)
+        if is_small and number >= _ROUNDS - 3:
+            rivals.append((np.median(logs), tried))
         if is_small and number:
             particles = min(_needed(particles, logs), 4 * particles, TOGETHER // 4)
+    # Estimates are unbiased, so a guide whose typical one is lower misses more of the posterior.
+    fit = max(rivals, key=lambda rival: rival[0])[1] if rivals else fit
     covariance = np.zeros((0, 0))
     if parameters:
         covariance = laplace_covariance(partial(fit.grid.log_posteriors, fit.cloud), fit.scores)

@@ -4,6 +4,7 @@ Each step's noise `w` is drawn from its law given a Gaussian message, as if the 
 Whatever the message, the density of that draw is known, so the weight of a history is exact.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -108,13 +109,21 @@ class GuidedDiffusion(eqx.Module):
         inside = self.scheme.confined(x)
         return inside, jnp.where(jnp.all(inside == x), log, -jnp.inf)
 
-    def moved(self, values: Values, step: Step, x: State, z: Array, is_guided: Any = True) -> Move:
-        """One step. If it is not guided, `w` is `z`."""
+    def moved(
+        self,
+        values: Values,
+        step: Step,
+        x: State,
+        z: Array,
+        is_guided: Any = True,
+        tilt: Callable[[State], State] = jnp.zeros_like,
+    ) -> Move:
+        """One step. If it is not guided, `w` is `z`. `tilt` adds to the message's gradient."""
         scheme, process = self.scheme, self.parameters.process_at(values)
         timing = timing_at(values, self.rates, step.timing)
         x = scheme.drifted(process, timing, x)
         reach, weights = scheme.reach(process, timing, x), step.seen.weights(values["noise"])
-        misses = step.later.miss(x), weights * (step.seen.mean - x)
+        misses = step.later.miss(x), weights * (step.seen.mean - x), tilt(x)
         draw = _drawn_term_by_term if scheme.is_small else _drawn
         w, log_ratio = draw(step.later.root, weights, reach, misses, z, is_guided)
         return Move(scheme.kicked(process, timing, x, w), log_ratio)
@@ -148,12 +157,17 @@ def timing_at(values: Values, rates: tuple[str, ...], timing: Timing) -> Timing:
 
 
 def _drawn(
-    root: Array, weights: Array, reach: Array, misses: tuple[Array, Array], z: Array, is_guided: Any
+    root: Array, weights: Array, reach: Array, misses: tuple[Array, ...], z: Array, is_guided: Any
 ) -> tuple[Array, Array]:
-    """`w`, given that `misses = [root; diag(weights)] reach w` but for standard normal errors."""
+    """`w`, given that the first two `misses` are `root reach w` and `weights reach w`.
+
+    They have standard normal errors. The third is a further gradient of the log density.
+    """
     rows = jnp.vstack([root @ reach, weights[:, None] * reach])
     factor = jnp.linalg.cholesky(jnp.eye(len(z)) + rows.T @ rows, symmetrize_input=False)
-    mean = solve_triangular(factor, jnp.concatenate(misses) @ rows, lower=True)
+    mean = solve_triangular(
+        factor, jnp.concatenate(misses[:2]) @ rows + misses[2] @ reach, lower=True
+    )
     w = solve_triangular(factor, mean + z, lower=True, trans=1)
     if is_guided is not True:
         w, z = jnp.where(is_guided, w, z), jnp.where(is_guided, z, z @ factor - mean)
@@ -161,13 +175,13 @@ def _drawn(
 
 
 def _drawn_term_by_term(
-    root: Array, weights: Array, reach: Array, misses: tuple[Array, Array], z: Array, is_guided: Any
+    root: Array, weights: Array, reach: Array, misses: tuple[Array, ...], z: Array, is_guided: Any
 ) -> tuple[Array, Array]:
     """`_drawn` in scalars, which over many particles is far faster than LAPACK."""
     noises = range(len(z))
     columns = [(_times(root, reach[:, j]), weights * reach[:, j]) for j in noises]
 
-    def product(one: tuple[Array, Array], other: tuple[Array, Array]) -> Array:
+    def product(one: tuple[Array, ...], other: tuple[Array, ...]) -> Array:
         return total(one[0] * other[0] + one[1] * other[1])
 
     factor: dict[tuple[int, int], Array] = {}
@@ -178,7 +192,8 @@ def _drawn_term_by_term(
                 factor[i, k] * factor[j, k] for k in range(j)
             )
             factor[i, j] = jnp.sqrt(1 + jnp.maximum(left, 0)) if i == j else left / factor[j, j]
-        left = product(columns[i], misses) - sum(factor[i, k] * mean[k] for k in range(i))
+        left = product(columns[i], misses) + total(reach[:, i] * misses[2])
+        left -= sum(factor[i, k] * mean[k] for k in range(i))
         mean.append(left / factor[i, i])
     w: dict[int, Array] = {}
     log_ratio = jnp.zeros(())

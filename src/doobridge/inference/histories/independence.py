@@ -6,6 +6,7 @@ Student's t law, which rounds of importance sampling first fit to the posterior.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
@@ -24,7 +25,9 @@ _FITTING, _MOST_FITS = 48, 12
 # A fit is good enough once this share of its proposals is effective.
 _USABLE = 0.25
 # Chains give up when this many proposals have not made one effective draw.
-_PATIENCE = 300
+_PATIENCE = 150
+# They forgo their surplus after this many proposals for each effective draw that they aim at.
+_GENEROUS = 6
 
 # From scores and a generator to log likelihoods, and what was drawn with each.
 Evaluate = Callable[
@@ -93,12 +96,13 @@ def sample(
         new = chains.extended(state, run, rows[..., np.r_[:k, k + watched]], rows)
         found = chains.evidence(new["trace"])
         total = CHAINS * (done + length)
-        if found.share(run) < 1 and total > _PATIENCE * max(found.ess, run.effective / 8):
+        goal = run if total < _GENEROUS * run.effective else replace(run, surplus=1)
+        if found.share(goal) < 1 and total > _PATIENCE * max(found.ess, goal.effective / 8):
             raise DivergenceError(
                 f"the chains do not converge: {total} proposals gave R-hat {found.r_hat:.2f} and "
                 f"{found.ess:.0f} effective draws. {advice(found.slowest)}"
             )
-        return new | {"row": row, "weight": weight, "share": found.share(run)}
+        return new | {"row": row, "weight": weight, "share": found.share(goal)}
 
     state = run.rounds(
         lambda: {"centre": mode, "covariance": covariance, "is_fitted": not k}, advanced

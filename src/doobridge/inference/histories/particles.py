@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from doobridge.inference.histories import chains
 from doobridge.inference.histories.guided_diffusion import GuidedDiffusion, Message
+from doobridge.inference.histories.lattice import Lattice, corrections
 from doobridge.inference.histories.linearisation import Cloud, Discretised
 from doobridge.processes.randomness import Stream, normal, random_key
 from doobridge.runtime.devices import compiled_along_paths
@@ -23,6 +24,8 @@ from doobridge.runtime.devices import compiled_along_paths
 # The particles of all filters in one compiled call: few enough to stay in cache. And the fewest in
 # one.
 TOGETHER, FEWEST = 4096, 16
+# Tables have at least this many rows, so that most problems compile once.
+_LEAST_ROWS = 1024
 # A large state is not resampled: it has this many lone particles.
 LONE = 16
 # A message is approximate, so the look ahead takes this power of it, which has wider tails.
@@ -40,6 +43,7 @@ class Stretch(NamedTuple):
     closes: Any
     unguided: Any
     earlier: Message
+    before: Lattice
 
 
 @final
@@ -49,6 +53,7 @@ class Filters:
 
     guide: GuidedDiffusion
     stretches: Stretch
+    lattices: Lattice
     count: int
     log_products: float
 
@@ -63,15 +68,28 @@ class Filters:
         closes, count = steps.arrives & is_stop[steps.nodes], len(steps.nodes)
         ends = np.flatnonzero(closes)[np.cumsum(closes) - closes]
         shares = np.clip(unguided[steps.nodes[ends]], _DEFENCE, 1 - _DEFENCE) * grid.scheme.is_small
-        tables = guide.steps, Stretch(np.append(True, closes[:-1]), closes, shares, earlier)
         size = (
-            max(4 ** int(np.ceil(np.log2(count) / 2)), 256)
-            if count <= 1024
-            else 2 ** (count - 1).bit_length()
+            max(2 ** (count - 1).bit_length(), _LEAST_ROWS)
+            if grid.scheme.is_small
+            else count - count % -64
         )
-        size = size if grid.scheme.is_small else -(-count // 64) * 64
-        padded, stretches = jax.tree.map(lambda x: np.resize(x, (size, *x.shape[1:])), tables)
-        return cls(replace(guide, steps=padded), stretches, count, log_products)
+
+        def padded(tables: Any, rows: int = size) -> Any:
+            return jax.tree.map(lambda x: np.resize(x, (rows, *x.shape[1:])), tables)
+
+        guide, earlier, lattices = (
+            replace(guide, steps=padded(guide.steps)),
+            padded(earlier),
+            Lattice.about(cloud, grid.scheme.noises),
+        )
+        lattices = padded(lattices, size + 1)
+        lattices, before = corrections(
+            guide, earlier, padded(steps.sources), count, lattices, scores
+        )
+        stretches = Stretch(
+            padded(np.append(True, closes[:-1])), padded(closes), padded(shares), earlier, before
+        )
+        return cls(guide, stretches, lattices, count, log_products)
 
     def run(
         self, scores: Float[np.ndarray, "filters k"], particles: int, random: np.random.Generator
@@ -86,7 +104,7 @@ class Filters:
             own = scores[number * each : (number + 1) * each]
             rows = own[np.arange(together // fewest) % len(own)]
             key = random_key(seed, Stream.RESAMPLING, number)
-            how = self.guide, self.stretches, self.count, rows, particles, key
+            how = self.guide, self.stretches, self.lattices, self.count, rows, particles, key
             logs, histories, shares = map(np.asarray, _filtered(*how))
             return [
                 logs[: len(own)],
@@ -107,6 +125,7 @@ class Filters:
 def _filtered(
     guide: GuidedDiffusion,
     stretches: Stretch,
+    lattices: Lattice,
     count: Array,
     scores: Float[Array, "filters k"],
     particles: Array,
@@ -136,6 +155,9 @@ def _filtered(
         found = jax.lax.map(lambda own: one(*own), (inferred, *(x.T for x in columns)))
         return jax.tree.map(jnp.transpose, found)
 
+    def lattice_at(row: Array | int) -> Lattice:
+        return Lattice(*(part[row] for part in lattices))
+
     def first(values: dict, z: Array) -> tuple[Array, Array]:
         x, log = guide.first(values, z)
         square = z @ z if free else 0.0
@@ -143,7 +165,7 @@ def _filtered(
         proposal = (
             jnp.logaddexp(np.log(1 - _WIDE_SHARE) - square / 2, wide) - free * np.log(2 * np.pi) / 2
         )
-        return x, log - proposal + _TRUST * guide.root.later.log(x)
+        return x, log - proposal + _TRUST * (guide.root.later.log(x) + lattice_at(0).log(x))
 
     keys = jax.random.split(key, 5)
     widths = jnp.where(jax.random.uniform(keys[0], (1, size)) < _WIDE_SHARE * is_small, _WIDER, 1)
@@ -152,10 +174,10 @@ def _filtered(
     def advance(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         slots, weights, ratios, is_guided, logs, table, parents, shares = carry
         step, stretch = jax.tree.map(lambda part: part[i], (guide.steps, stretches))
-        x, own = slots[step.read], jax.random.fold_in(keys[3], i)
+        x, own, after = slots[step.read], jax.random.fold_in(keys[3], i), lattice_at(i + 1)
 
         def opened() -> tuple[Array, ...]:
-            ahead = each(lambda _, x: stretch.earlier.log(x), x)
+            ahead = each(lambda _, x: stretch.earlier.log(x) + stretch.before.log(x), x)
             return (
                 weights - _TRUST * ahead,
                 0 * weights.clip(0, 1),
@@ -171,13 +193,19 @@ def _filtered(
             .astype(x.dtype)
         )
         x, ratio = each(
-            lambda values, *own: guide.moved(values, step, *own), x, z, is_guided | stretch.closes
+            lambda values, *own: guide.moved(values, step, *own, after.tilt),
+            x,
+            z,
+            is_guided | stretch.closes,
         )
         slots = slots.at[step.write].set(x)
 
         def closed() -> tuple[Array, ...]:
             ahead = each(
-                lambda values, x: step.seen.log(x, values["noise"]) + _TRUST * step.later.log(x), x
+                lambda values, x: (
+                    step.seen.log(x, values["noise"]) + _TRUST * (step.later.log(x) + after.log(x))
+                ),
+                x,
             )
             mixture = jnp.logaddexp(
                 jnp.log(stretch.unguided), jnp.log1p(-stretch.unguided) + ratios
