@@ -14,12 +14,13 @@ from jaxtyping import Array, PRNGKeyArray
 from doobridge.domains import Domain, Grid
 from doobridge.errors import InputError
 from doobridge.processes.base import Process
+from doobridge.processes.between import Times
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.checks import checked_problem
 from doobridge.processes.coupling import is_coupled
 from doobridge.processes.increments import as_increment, increment_size
 from doobridge.processes.natural_bounds import state_space
-from doobridge.processes.paths import Paths, collect, record, room_for, slots_of, steps_at
+from doobridge.processes.paths import Paths, collect, record, room_for, slots_of
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, normal, path_keys, random_key
 from doobridge.processes.steppers.confinement import clip_in_place, clipped, is_undefined, reflected
@@ -47,8 +48,8 @@ def simulate(
 ) -> Paths:
     """`n` paths of `process` from `start`, a `(*grid, d)` array; `times` keeps only those."""
     problem = checked_problem(process, start, domain, duration, steps)
-    n, wanted = arguments.paths(n), steps_at(times, problem.duration, problem.steps)
-    return free_paths(problem, n, wanted, seed)
+    n, wanted = arguments.paths(n), Times.of(times, problem, seed, Stream.SIMULATION)
+    return wanted.filled(free_paths(problem, n, wanted.steps, seed))
 
 
 def free_paths(problem: Problem, n: int, wanted: np.ndarray, seed: int) -> Paths:
