@@ -78,7 +78,7 @@ def carried(
                 shape = moved(values, shape, start, end - start)
             own[node] = shape
         own[:] = seen.posed(own)
-    _add_detail(seen, states, few.best["noise"], run)
+    _add_detail(seen, states, few.best, run)
     states = seen.matched(seen.posed(states), parameters.is_exact)
 
     def inside(node: int, ends: States) -> tuple[np.ndarray, States]:
@@ -128,7 +128,7 @@ def untangled(seen: Observations, parameters: Parameters, found: Posterior) -> P
     )
 
 
-def _add_detail(seen: Observations, states: States, noise: float, run: Run) -> None:
+def _add_detail(seen: Observations, states: States, best: Values, run: Run) -> None:
     """By Matheron's rule: a free history of the detail, and the mean given what it misses."""
     typical = seen.specimens - states.mean(axis=0)[seen.hosts]
     detail = replace(
@@ -137,18 +137,21 @@ def _add_detail(seen: Observations, states: States, noise: float, run: Run) -> N
     if not detail.spread:
         return
     scale = Prior.half_cauchy(detail.spread / np.sqrt(seen.duration))
-    given = {"amplitude": 1.0, "noise": noise} | dict.fromkeys(seen.rates, 1.0)
+    given = {"amplitude": 1.0} | {name: best[name] for name in ("noise", *seen.rates)}
     parameters = Parameters(Brownian(1.0, None), given, {"amplitude": scale}, ("amplitude",))
     solver = Modal(detail, parameters)
     values = parameters.at(gaussian.mode_of(solver))
     patterns = np.nan_to_num(typical - (detail.centre if seen.root is None else 0))
     patterns /= np.sqrt(np.sum(patterns**2) / seen.size)
-    random, sizes = run.random(13), values["amplitude"] * np.sqrt(seen.lengths)[:, None]
+    random, sizes = (
+        run.random(13),
+        values["amplitude"] * np.sqrt(seen.lengths * seen.factors(best)[seen.classes])[:, None],
+    )
     for own in states:
         free = sizes * random.normal(size=(len(own), len(patterns))) @ patterns
         for node in range(1, len(own)):
             free[node] += free[seen.parents[node]]
-        errors = noise * random.normal(size=(len(patterns),) * 2) @ patterns
+        errors = best["noise"] * random.normal(size=(len(patterns),) * 2) @ patterns
         own += free
         misses = replace(detail, specimens=seen.specimens - own[seen.hosts] - errors)
         own += Modal(misses, parameters).moments(values)[0]

@@ -36,7 +36,8 @@ Progress = dict[str, Any]
 class Run:
     """How to sample. `identity` is a digest of the problem, which a checkpoint must match.
 
-    Chains make `surplus` effective draws for each that is returned.
+    Chains make `surplus` effective draws for each that is returned. Without chains, the parameters
+    stay at their best values.
     """
 
     n: int
@@ -45,6 +46,7 @@ class Run:
     checkpoint: Path | None = None
     identity: str = ""
     surplus: int = 1
+    has_chains: bool = True
 
     @property
     def effective(self) -> int:

@@ -38,7 +38,13 @@ def mode_of(solver: Filter) -> np.ndarray:
 def posterior(solver: Filter, run: Run, method: str) -> Posterior:
     parameters, evidence = solver.parameters, {}
     best, draws = dict(parameters.given), [dict(parameters.given)] * run.n
-    if parameters:
+    if parameters and not run.has_chains:
+        draws = [
+            best := parameters.at(maximised(log_likelihoods(solver), [mode_of(solver)]))
+        ] * run.n
+        solver = type(solver)(solver.observations, parameters.held(best))
+        method += ", at the best parameters"
+    elif parameters:
         mode, evaluate = mode_of(solver), log_likelihoods(solver)
         scores, found = independence.sample(
             lambda rows, _: (evaluate(rows), rows[:, :0]),

@@ -23,6 +23,8 @@ from doobridge.runtime.devices import compiled_along_paths
 _TRAJECTORY, _ACCEPTANCE, _MOST_LEAPS = np.pi / 2, 0.7, 96
 # The moves of each chain in each round of warming up, and whether the guide is then made anew.
 _WARM_UP = ((6, False), (10, True), (6, False), (10, False), (8, False))
+# The fewest moves in a round of sampling, and the rounds that may lengthen the trajectories.
+_MOVES, _LENGTHENED = 20, 2
 # Chains give up when this many gradients have not made one effective draw.
 _PATIENCE = 800
 # The scores are wider than their curvature at fixed innovations says, so they move this much
@@ -85,6 +87,7 @@ def moved(
     point: Point,
     axes: Float[np.ndarray, "k k+size"],
     step: float,
+    length: float,
     random: np.random.Generator,
 ) -> tuple[Point, float, int]:
     """One move, its chance of acceptance and its leaps. The scores move along the `axes`."""
@@ -94,7 +97,7 @@ def moved(
         return np.concatenate([axes @ point.gradient, point.gradient[k:]])
 
     # Steps and lengths vary, so that no mode is always left where it was, or always unstable.
-    leaps = min(int(np.ceil(random.uniform(0.7, 1.3) * _TRAJECTORY / step)), _MOST_LEAPS)
+    leaps = min(int(np.ceil(random.uniform(0.7, 1.3) * length / step)), _MOST_LEAPS)
     step, momentum = step * random.uniform(0.8, 1.2), random.normal(size=len(point.position))
     energy, new, error = momentum @ momentum / 2 - point.log, point, 0.0
     for leap in range(1, leaps + 1):
@@ -186,7 +189,7 @@ class Sampler:
 
                 point = at(position)
                 for _ in range(_SETTLING + _TEMPERED_MOVES):
-                    point = moved(at, point, 0 * axes, float(state["step"]), random)[0]
+                    point = moved(at, point, 0 * axes, float(state["step"]), _TRAJECTORY, random)[0]
                     found.append((point.log - normal(position := point.position)) / heat)
             return np.reshape(found, (_TEMPERATURES, -1))[:, _SETTLING:].T
 
@@ -229,7 +232,7 @@ class Sampler:
                 # Far from the posterior the energy's error has a sign, so a chain may need to
                 # shorten its steps many times before it can move at all.
                 for _ in range(12):
-                    point, chance, leaps = moved(at, point, axes, step, random)
+                    point, chance, leaps = moved(at, point, axes, step, _TRAJECTORY, random)
                     spent, step = (
                         spent + leaps,
                         step * np.exp((chance - _ACCEPTANCE) / (1 + move / 3)),
@@ -261,13 +264,15 @@ class Sampler:
     def _sampled(self, state: Progress) -> Progress:
         number, run, landscapes = int(state["round"]), self._run, self._landscapes(state)
         done, k = state["trace"].shape[1] if "trace" in state else 0, len(state["axes"])
-        moves = max(run.effective // 16, done // 8) if done else run.effective // CHAINS
+        moves, length = max(_MOVES, done // 8), float(state.get("length", _TRAJECTORY))
 
         def sample(chain: int) -> tuple[Any, ...]:
             at, random = landscapes[chain].at, run.random(10, number, chain)
             point, rows, total, spent = at(state["positions"][chain]), [], 0.0, 0
             for _ in range(moves):
-                point, _, leaps = moved(at, point, state["axes"], float(state["step"]), random)
+                point, _, leaps = moved(
+                    at, point, state["axes"], float(state["step"]), length, random
+                )
                 rows.append(np.append(point.position[:k], point.history).astype(np.float32))
                 total, spent = total + point.position, spent + leaps
             return point.position, rows, total, spent
@@ -284,6 +289,11 @@ class Sampler:
                 f"the chains do not converge: {gradients} gradients gave R-hat {found.r_hat:.2f} "
                 f"and {found.ess:.0f} effective draws. {self._advice(found.slowest)}"
             )
+        if done < _LENGTHENED * _MOVES and watched.size:
+            # Where the guide is too sure, `z` is wider than a standard normal, and short moves
+            # would take the square of that width.
+            memory = CHAINS * moves / np.median(chains.r_hat_and_ess(watched)[1])
+            new["length"] = length * np.clip(np.sqrt(memory / 2), 1, 1.6)
         new |= {"positions": positions, "total": state.get("total", 0) + totals.sum(axis=0)}
         return new | {"gradients": gradients, "share": 1 - 0.8 * (1 - found.share(run))}
 

@@ -113,7 +113,7 @@ def _solved(
         points = before.points()
         pairs = (
             jnp.tile(points, (1, len(log_weights))),
-            rule.repeat(points.shape[1], 1).astype(points.dtype),
+            jnp.asarray(rule.repeat(points.shape[1], 1), points.dtype),
         )
         logs = jax.vmap(log_weight, -1)(*pairs).reshape(len(log_weights), -1) + log_weights
         logs = logsumexp(jnp.where(jnp.isfinite(logs), logs, -jnp.inf), axis=0)

@@ -46,6 +46,9 @@ _LEAST, _LEAST_EXACT = 32, 4
 _GRADED = np.array([12, 3, 1]) / 16
 # An exact value is met within this share of what one interval's noise does to it.
 _VANISHING = 0.01
+# Noise of low rank keeps paths on a curved surface, which leaves a message's plane by itself and
+# comes back. Directions that only the noise's own variation reaches get this much more variance.
+_CURVED = 30
 # The steps that are linearised in one compiled call.
 _BLOCK = 64
 
@@ -153,7 +156,7 @@ class Discretised:
         return type(self)(seen, self.parameters, self.scheme, counts, bool(is_graded))
 
     def linear(self, scores: np.ndarray, cloud: Cloud) -> Linear:
-        before, after, move, power, left = self._in_blocks(
+        before, after, move, power, varying, left = self._in_blocks(
             _regressed, scores, cloud[:, self.steps.sources]
         )
         # What is left of the drift persists until the drift forgets it, or the branch ends.
@@ -161,9 +164,13 @@ class Discretised:
         slope = move - np.eye(seen.size)
         memory = ratio(1, np.sqrt(np.abs(slope * slope.mT).sum(axis=2).max(axis=1)), np.inf)
         remaining = ratio((1 - self.shares) * seen.lengths[self.steps.nodes], dt)
-        return Linear(
-            before, after, move, power, left * (1 + np.minimum(memory, remaining))[:, None, None]
-        )
+        left *= (1 + np.minimum(memory, remaining))[:, None, None]
+        if not self.scheme.is_additive:
+            units = np.sqrt(power.diagonal(0, 1, 2))[..., None]
+            whitened = np.linalg.pinv(ratio(power, units * units.mT), 1e-7, hermitian=True)
+            share = varying @ ratio(whitened, units * units.mT)
+            left += _CURVED * share @ share @ varying @ share.mT @ share.mT
+        return Linear(before, after, move, power, left)
 
     def seen(self, linear: Linear) -> Seen:
         """At each row."""
@@ -322,13 +329,8 @@ def _steps_regressed(
             gram = (x * sizes).T @ (x * sizes) + jnp.eye(len(move)) * len(move) / len(x)
             gain = jnp.linalg.solve(gram, (x * sizes).T @ left).T * sizes
             move, left = move + gain, left - x @ gain.T
-        return (
-            before,
-            after,
-            move,
-            jnp.einsum("nij,nkj->ik", reach, reach) / len(x),
-            left.T @ left / len(x),
-        )
+        parts = reach, reach - reach.mean(axis=0, keepdims=True), left[..., None]
+        return before, after, move, *(jnp.einsum("nij,nkj->ik", b, b) / len(x) for b in parts)
 
     return jax.lax.map(regressed, (timing, states))
 

@@ -121,6 +121,10 @@ class Parameters(eqx.Module):
     def process_at(self, values: Values) -> Any:
         return with_fields(self.process, **{name: values[name] for name in self.own})
 
+    def held(self, values: Values) -> Self:
+        """With none inferred."""
+        return type(self)(self.process_at(values), values, {}, ())
+
     def freeing(self, name: str, prior: Prior) -> Self:
         """These parameters, with one more inferred."""
         given = {name: 0.0, **self.given}

@@ -193,7 +193,7 @@ def _filtered(
             .astype(x.dtype)
         )
         x, ratio = each(
-            lambda values, *own: guide.moved(values, step, *own, after.tilt),
+            lambda values, x, z, g: guide.moved(values, step, x, z, g, after.tilt),
             x,
             z,
             is_guided | stretch.closes,

@@ -1,16 +1,16 @@
 """A user's specimens and tree, checked and arranged as the engine's observations."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from doobridge.domains import Domain, Points
 from doobridge.errors import InputError
 from doobridge.inference.histories import poses
 from doobridge.inference.histories.observations import Observations, contracted
+from doobridge.model.histories.options import VARIATION, Options
 from doobridge.validation import arguments
 
 # Exact values that differ by less than this share of the data's range are the same, as in float32.
@@ -28,17 +28,15 @@ class Layout(NamedTuple):
 
 
 class Arranged(NamedTuple):
-    """`homes` is the engine's node for each of the layout's. `specimens` has every row, posed."""
+    """`homes` is the engine's node for each of the layout's. `specimens` has every row, posed.
+
+    `predicted` is the layout's node at which each new specimen is measured.
+    """
 
     observations: Observations
     homes: Int[np.ndarray, " nodes"]
+    predicted: Int[np.ndarray, " new"]
     specimens: Float[np.ndarray, "specimens *grid d"]
-
-
-def checked_domain(domain: Any) -> Domain:
-    if domain is not None and not isinstance(domain, Domain):
-        raise InputError(f"domain must be one such as db.Circle(), not {domain!r}")
-    return Points() if domain is None else domain
 
 
 def measurements(name: str, value: Any) -> np.ndarray:
@@ -51,22 +49,16 @@ def measurements(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def names_of(names: Any) -> Sequence[Any]:
-    """One name, or several."""
-    return list(names) if np.iterable(names) and not isinstance(names, str) else [names]
-
-
 def arranged(
     layout: Layout,
     hosts: Int[np.ndarray, " specimens"],
     specimens: Float[np.ndarray, "specimens *grid d"],
-    domain: Domain,
+    predicted: Int[np.ndarray, " new"],
     root: tuple[str, Any],
-    aligned: bool,
-    is_exact: bool,
+    options: Options,
 ) -> Arranged:
-    """`root` is the argument's name and its value."""
-    (name, first), shape = root, specimens.shape[1:]
+    """`root` is the argument's name and its value. `predicted` nodes may get new specimens."""
+    (name, first), shape, domain = root, specimens.shape[1:], options.domain
     if first is not None and (first := domain.state(name, first)).shape != shape:
         if not domain.has_every_grid or first.shape[-1] != shape[-1]:
             raise InputError(f"{name} has shape {first.shape}, but the data have {shape}")
@@ -75,12 +67,15 @@ def arranged(
     if first is None and not is_seen.any():
         raise InputError(f"every value is NaN, and there is no {name}")
     reference = None
-    if aligned:
+    if options.aligned:
         specimens, reference = specimens.copy(), _reference(specimens[is_seen], first, name)
         shapes = specimens[is_seen].reshape(-1, *reference.shape)
         shapes[np.isnan(shapes).any(axis=2)] = np.nan
         specimens[is_seen] = poses.posed(shapes, reference).reshape(-1, *shape)
 
+    if options.has_variation:
+        layout, leaves = _with_leaves(layout, np.append(hosts, predicted))
+        hosts, predicted = np.split(leaves, [len(hosts)])
     stays, homes = contracted(layout.parents, layout.lengths)
     classes = np.zeros(len(layout.parents), int)
     for number, nodes in enumerate(layout.rates.values(), 1):
@@ -101,9 +96,23 @@ def arranged(
         None if first is None else first.ravel(),
         reference,
     )
-    if is_exact:
+    if options.is_exact:
         observations = _consistent(observations, lambda k: layout.describe(hosts[is_seen][k]), name)
-    return Arranged(observations, homes, specimens)
+    return Arranged(observations, homes, predicted, specimens)
+
+
+def _with_leaves(layout: Layout, nodes: np.ndarray) -> tuple[Layout, np.ndarray]:
+    """With a branch from each of the nodes, a hundredth of the duration long, at its time."""
+    count, length = len(layout.parents), (np.ptp(layout.times) or 1.0) / 100
+    leaves, owners = count + np.arange(len(nodes)), np.append(np.arange(count), nodes)
+    parents, lengths = (
+        np.append(layout.parents, nodes),
+        np.append(layout.lengths, length + 0 * nodes),
+    )
+    rates = {**layout.rates, VARIATION: leaves}
+    return Layout(
+        parents, lengths, layout.times[owners], rates, lambda k: layout.describe(owners[k])
+    ), leaves
 
 
 def _reference(specimens: np.ndarray, first: np.ndarray | None, name: str) -> np.ndarray:

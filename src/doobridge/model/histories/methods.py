@@ -2,8 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,6 +16,9 @@ from doobridge.inference.histories.observations import Observations
 from doobridge.inference.histories.parameters import Parameters, Prior
 from doobridge.inference.histories.posterior import Posterior
 from doobridge.inference.likelihood import Likelihood
+from doobridge.model.histories.arranging import Arranged
+from doobridge.model.histories.options import Options
+from doobridge.model.histories.priors import parameters_of
 from doobridge.processes.base import Process
 from doobridge.processes.checks import check_process
 from doobridge.processes.flows.base import Flow
@@ -25,40 +26,34 @@ from doobridge.processes.heat import StochasticHeat
 from doobridge.processes.problem import Problem
 from doobridge.processes.structure import structured
 from doobridge.storage import container
-from doobridge.validation import arguments, limits
+from doobridge.validation import limits
 
 # The gain in log likelihood that chance gives one more parameter once in 30,000 times.
 _DECISIVE = 8.0
 
 
-def checked(process: Any, noise: Any) -> float:
-    """The noise, once it and the process are known to be such."""
-    if not isinstance(process, Process):
-        raise InputError(f"process must be one such as db.Brownian(0.1), not {process!r}")
-    if (noise := arguments.finite("noise", noise)) < 0:
-        raise InputError(f"noise must be at least 0, not {noise:g}")
-    return noise
-
-
-def placed(process: Process, seen: Observations) -> Process:
-    """A flow that sits somewhere in space, moved into the frame of the data."""
-    return (
-        process.placed_on(seen.origin.reshape(seen.shape)) if isinstance(process, Flow) else process
+def solved(
+    data: Arranged, options: Options, has_trend: bool = False
+) -> tuple[Arranged, Parameters, Posterior, Run]:
+    """All that a result is made of."""
+    seen, process = data.observations, options.process
+    if isinstance(process, Flow):  # one that sits somewhere in space moves into the data's frame
+        process = process.placed_on(seen.origin.reshape(seen.shape))
+    parameters = parameters_of(process, seen, options, has_trend)
+    identity = "" if options.checkpoint is None else _identity(seen, parameters, options)
+    run = Run(
+        options.n,
+        options.seed,
+        options.progress,
+        options.checkpoint,
+        identity,
+        has_chains=options.chains,
     )
+    return data, parameters, _posterior(seen, parameters, run, options.linearised), run
 
 
-def run_of(
-    seen: Observations,
-    parameters: Parameters,
-    linearised: bool,
-    n: int,
-    seed: int,
-    progress: bool,
-    checkpoint: Any,
-) -> Run:
-    n, seed = arguments.paths(n), arguments.whole("seed", seed, least=0)
-    if checkpoint is None:
-        return Run(n, seed, progress)
+def _identity(seen: Observations, parameters: Parameters, options: Options) -> str:
+    """A digest of all that the chains depend on."""
     process, state = parameters.process, seen.centre.reshape(seen.shape)
     parts = [
         seen.parents,
@@ -74,11 +69,11 @@ def run_of(
         parts += affine_parts(process, seen.times.mean(), state, seen.grid, True)
     about = type(process).__name__, seen.domain, seen.reference is None, parameters.given
     arrays = {str(k): np.asarray(part) for k, part in enumerate(parts) if part is not None}
-    identity = container.digest(repr((about, list(parameters.priors), linearised, n, seed)), arrays)
-    return Run(n, seed, progress, Path(checkpoint), identity)
+    settings = list(parameters.priors), options.linearised, options.n, options.seed
+    return container.digest(repr((about, settings)), arrays)
 
 
-def solve(seen: Observations, parameters: Parameters, run: Run, linearised: bool) -> Posterior:
+def _posterior(seen: Observations, parameters: Parameters, run: Run, linearised: bool) -> Posterior:
     process, has_trend = structured(parameters.process), "trend" in parameters.given
     if isinstance(process, Flow) or process.is_linear:
         process.dw_shape(seen.grid, seen.d)  # a process refuses here a domain that it has no law on
@@ -94,6 +89,7 @@ def solve(seen: Observations, parameters: Parameters, run: Run, linearised: bool
     check_process(problem := _problem(seen, parameters.process))
     if _is_linear(seen, parameters):
         return gaussian.posterior(_kalman(seen, parameters), run, "closed form")
+    _require_chains(run)
     if seen.reference is not None:
         raise InputError(
             f"aligned=True is for flows and linear processes. The law of this {name} depends on a "
@@ -123,6 +119,7 @@ def _flow(
         ]
         course = flow.Course(found.states(np.arange(len(seen.parents))), branches[1:])
     else:
+        _require_chains(run)
         found, course = flow.posterior(solver, columns, run)
     if points is not None:
         found = carrying.carried(seen, solver.parameters, points, found, course, columns, run)
@@ -192,6 +189,11 @@ def _kalman(seen: Observations, parameters: Parameters) -> Kalman:
     what = f"the filter of {len(seen.parents)} states of {seen.size} values"
     limits.fit_in_memory(24 * (len(seen.parents) + 8) * seen.size**2, what, "use fewer points")
     return Kalman(seen, parameters)
+
+
+def _require_chains(run: Run) -> None:
+    if not run.has_chains:
+        raise InputError("chains=False needs a closed form: a linear process, or linearised=True")
 
 
 def _require_every_value(seen: Observations) -> None:

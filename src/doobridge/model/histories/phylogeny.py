@@ -10,14 +10,8 @@ from jaxtyping import Float
 from doobridge.domains import Domain
 from doobridge.errors import InputError
 from doobridge.model.histories import methods
-from doobridge.model.histories.arranging import (
-    Layout,
-    arranged,
-    checked_domain,
-    measurements,
-    names_of,
-)
-from doobridge.model.histories.priors import parameters_of
+from doobridge.model.histories.arranging import Layout, arranged, measurements
+from doobridge.model.histories.options import Options, mapping, names_of
 from doobridge.model.histories.result import Result
 from doobridge.processes.base import Process
 from doobridge.processes.paths import Paths
@@ -48,12 +42,12 @@ class History(Result):
     @property
     def mean(self) -> Float[np.ndarray, "nodes *grid d"] | None:
         """The exact mean at every node, for the best parameters, if the law is Gaussian."""
-        return self._moment(0, slice(None))
+        return self._moment(0, slice(len(self.tree)))
 
     @property
     def variance(self) -> Float[np.ndarray, "nodes *grid d"] | None:
         """The exact variance of every value, as for `mean`."""
-        return self._moment(1, slice(None))
+        return self._moment(1, slice(len(self.tree)))
 
     def at(self, *names: str) -> Float[np.ndarray, "n *grid d"]:
         """The draws at a node."""
@@ -70,8 +64,10 @@ class History(Result):
         return self._along(self.tree.lineage(self.tree.node(*names)))
 
     def predictive(self, *names: str) -> Float[np.ndarray, "n *grid d"]:
-        """New specimens of a tip, or of any node: its draws, with observation noise."""
-        return self._measured(self.at(*names), self.tree.node(*names))
+        """New specimens of a tip. For an inner node, its draws with observation noise."""
+        node = self.tree.node(*names)
+        node = self._predicted[self.tree.is_tip[:node].sum()] if self.tree.is_tip[node] else node
+        return self._measured(self._states([node])[:, 0], node)
 
     def _along(self, nodes: Sequence[int]) -> Paths:
         states, depths = self._states(list(nodes)), self.tree.depths
@@ -98,10 +94,12 @@ def reconstruct(
     noise: float = 0.0,
     infer: Sequence[str] = (),
     priors: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, float] | None = None,
     aligned: bool = False,
     clades: Mapping[str, Sequence[str]] | None = None,
     groups: Mapping[str, Sequence[str]] | None = None,
     linearised: bool = False,
+    chains: bool = True,
     n: int = 200,
     seed: int = 0,
     progress: bool = False,
@@ -117,16 +115,24 @@ def reconstruct(
         domain: By default, `Points()`.
         root: The state at the root. Without it, that has a flat prior.
         noise: The standard deviation of each observed value.
-        infer: Parameters of the process, and "noise". Their given values are first guesses.
+        infer: Parameters of the process, and "noise". Their given values are first guesses. With
+            "variation", each specimen also differs from its node as the process moves in that
+            percentage of the tree's height.
         priors: From an inferred name to a distribution of `scipy.stats`, or to `(low, high)`.
+        fixed: Values for any parameters, such as an earlier result's `best`.
         aligned: Whether the shapes are known only up to position, rotation and size.
         clades: From a label to names. The branches below their last common ancestor have their
             variance multiplied by an inferred "rate[label]".
         groups: The same, for the branches that lead only to the tips named.
         linearised: Take a flow's kernel at the mean shape throughout. The law is then Gaussian.
+        chains: If false, a closed form holds the parameters at their best values.
         checkpoint: A file in which chains are saved as they go, and from which they resume.
     """
-    noise, domain, infer = methods.checked(process, noise), checked_domain(domain), names_of(infer)
+    flags = {"aligned": aligned, "linearised": linearised, "chains": chains, "progress": progress}
+    options = Options.of(
+        process, domain, noise, infer, priors, fixed, n=n, seed=seed, checkpoint=checkpoint, **flags
+    )
+    domain = options.domain
     if not isinstance(tree, Tree):
         raise InputError(f"tree must come from db.read_tree(path), not be {tree!r}")
     if not isinstance(tips, Mapping) or not tips:
@@ -140,17 +146,12 @@ def reconstruct(
                 f"{stacks[0].shape[1:]} and {name!r} has {stack.shape[1:]}"
             )
     hosts = np.repeat([nodes[str(name)] for name in tips], list(map(len, stacks)))
-    rates = _rates(tree, clades or {}, groups or {})
+    rates = _rates(tree, mapping("clades", clades), mapping("groups", groups))
     layout = Layout(tree.parents, tree.lengths, tree.depths, rates, tree.describe)
-    is_exact = noise == 0 and "noise" not in infer
     data = arranged(
-        layout, hosts, np.concatenate(stacks), domain, ("root", root), aligned, is_exact
+        layout, hosts, np.concatenate(stacks), np.flatnonzero(tree.is_tip), ("root", root), options
     )
-    process = methods.placed(process, data.observations)
-    parameters = parameters_of(process, data.observations, noise, list(infer), priors, False)
-    run = methods.run_of(data.observations, parameters, linearised, n, seed, progress, checkpoint)
-    posterior = methods.solve(data.observations, parameters, run, linearised)
-    return History(tree, data, parameters, posterior, run)
+    return History(tree, *methods.solved(data, options))
 
 
 def _stack(name: str, value: Any, domain: Domain) -> np.ndarray:

@@ -5,8 +5,6 @@ depends on the units or on a first guess. A user's own field has no known unit b
 """
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +13,7 @@ from doobridge.domains import Points
 from doobridge.errors import InputError
 from doobridge.inference.histories.observations import Observations
 from doobridge.inference.histories.parameters import Parameters, Prior
+from doobridge.model.histories.options import VARIATION, Options
 from doobridge.numerics.geometry import radius
 from doobridge.processes.base import Process
 from doobridge.processes.flows.base import Flow
@@ -27,39 +26,54 @@ _WIDER = 10
 
 
 def parameters_of(
-    process: Process,
-    seen: Observations,
-    noise: float,
-    infer: list[str],
-    priors: Mapping[str, Any] | None,
-    has_trend: bool,
+    process: Process, seen: Observations, options: Options, has_trend: bool
 ) -> Parameters:
-    is_built_in = not isinstance(structured(process), General)
+    is_built_in, priors, fixed = (
+        not isinstance(structured(process), General),
+        options.priors,
+        options.fixed,
+    )
     fields = _fields(process, is_built_in)
     added = [*seen.rates, *(("trend", "bend", "warp") if has_trend else ())]
-    known = [*fields, "noise", *(["detail"] if isinstance(process, Flow) else []), *added]
-    if unknown := [name for name in infer if name not in known]:
+    known = [
+        *fields,
+        "noise",
+        VARIATION,
+        *(["detail"] if isinstance(process, Flow) else []),
+        *added,
+    ]
+    if unknown := [name for name in (*options.infer, *fixed) if name not in known]:
         hint = (
             ""
             if fields
             else ". A process's parameters are the float fields of a subclass of db.Process"
         )
         raise InputError(
-            f"cannot infer {unknown[0]!r}: the parameters of this {type(process).__name__} are "
-            f"{listed(known)}{hint}"
+            f"cannot {'fix' if unknown[0] in fixed else 'infer'} {unknown[0]!r}: the parameters of "
+            f"this {type(process).__name__} are {listed(list(dict.fromkeys(known)))}{hint}"
         )
-    names = list(dict.fromkeys([*infer, *added]))
-    if unused := [name for name in priors or {} if name not in names]:
+    process = with_fields(process, **{name: fixed[name] for name in fields if name in fixed})
+    names = [name for name in dict.fromkeys([*options.infer, *added]) if name not in fixed]
+    if unused := [name for name in priors if name not in names]:
         raise InputError(f"priors has {unused[0]!r}, which is not in `infer`")
     if names and seen.spread == 0:
         raise InputError(f"the data do not vary, so they say nothing of {listed(names)}")
 
-    scales = _scales(process, seen, is_built_in) | dict.fromkeys(seen.rates, 1.0)
-    given = {name: scales[name] for name in names if name not in fields} | fields | {"noise": noise}
+    scales = (
+        _scales(process, seen, is_built_in) | dict.fromkeys(seen.rates, 1.0) | {VARIATION: 10.0}
+    )
+    given = (
+        {name: scales[name] for name in names if name not in fields}
+        | fields
+        | {"noise": options.noise, **fixed}
+    )
+    for name, value in fixed.items():
+        if name in scales and name not in ("rate", "noise", "detail") and value <= 0:
+            raise InputError(f"{name} must be positive, not {value:g}")
     chosen = {}
     for name in names:
-        if name in (priors or {}):
-            chosen[name] = Prior.given(name, priors[name])  # type: ignore[index]
+        if name in priors:
+            chosen[name] = Prior.given(name, priors[name])
             if name in scales and name not in ("rate", "mean") and not chosen[name].is_positive:
                 chosen[name] = chosen[name].positive(name)
         elif name == "mean" and is_built_in:

@@ -26,6 +26,7 @@ class Result:
 
     Attributes:
         parameters: From each inferred name to its `(n,)` draws.
+        best: Every parameter's best value, which `fixed=` takes.
         process: The process at the best parameters.
         noise: The standard deviation of the observation noise, at the best parameters.
         diagnostics: The method, and its evidence, such as "r_hat" and "ess".
@@ -35,14 +36,14 @@ class Result:
     def __init__(
         self, arranged: Arranged, parameters: Parameters, posterior: Posterior, run: Run
     ) -> None:
-        self._seen, self._homes, self.specimens = arranged
+        self._seen, self._homes, self._predicted, self.specimens = arranged
         self._posterior, self._run = posterior, run
         self.parameters: dict[str, np.ndarray] = {
             name: self._draws_of(name) for name in posterior.inferred(parameters)
         }
-        best = {name: float(value) for name, value in posterior.best.items()}
-        self.process: Process = parameters.process_at(best)
-        self.noise: float = best["noise"]
+        self.best: dict[str, float] = {name: float(x) for name, x in posterior.best.items()}
+        self.process: Process = parameters.process_at(self.best)
+        self.noise: float = self.best["noise"]
         self.diagnostics: Diagnostics = posterior.diagnostics
 
     @cached_property

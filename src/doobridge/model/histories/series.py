@@ -10,14 +10,8 @@ from jaxtyping import Float, Int
 from doobridge.domains import Domain
 from doobridge.errors import InputError
 from doobridge.model.histories import methods
-from doobridge.model.histories.arranging import (
-    Layout,
-    arranged,
-    checked_domain,
-    measurements,
-    names_of,
-)
-from doobridge.model.histories.priors import parameters_of
+from doobridge.model.histories.arranging import Layout, arranged, measurements
+from doobridge.model.histories.options import Options, mapping, names_of
 from doobridge.model.histories.result import Result
 from doobridge.processes.base import Process
 from doobridge.processes.paths import Paths
@@ -42,11 +36,10 @@ class Series(Result):
         times: Float[np.ndarray, " times"],
         individuals: tuple[Hashable, ...],
         shown: Int[np.ndarray, "individuals times"],
-        hosts: Int[np.ndarray, " specimens"],
         *parts: Any,
     ) -> None:
         super().__init__(*parts)
-        self.times, self.individuals, self._shown, self._hosts = times, individuals, shown, hosts
+        self.times, self.individuals, self._shown = times, individuals, shown
 
     def __repr__(self) -> str:
         return f"Series({self._run.n} draws at {len(self.times)} times; {self.diagnostics})"
@@ -73,7 +66,7 @@ class Series(Result):
     @cached_property
     def predictive(self) -> Float[np.ndarray, "n specimens *grid d"]:
         """A new measurement for each row of the data, with its unseen values."""
-        return self._measured(self._states(self._hosts), 0)
+        return self._measured(self._states(self._predicted), 0)
 
     def of(self, individual: Hashable) -> Paths:
         """The paths of one individual."""
@@ -94,12 +87,14 @@ def smooth(
     noise: float = 0.0,
     infer: Sequence[str] = (),
     priors: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, float] | None = None,
     aligned: bool = False,
     at: Any = None,
     individuals: Sequence[Hashable] | None = None,
     groups: Mapping[str, Sequence[Hashable]] | None = None,
     trend: bool = False,
     linearised: bool = False,
+    chains: bool = True,
     n: int = 200,
     seed: int = 0,
     progress: bool = False,
@@ -122,7 +117,11 @@ def smooth(
 
     The other arguments are those of `reconstruct`.
     """
-    noise, domain, infer = methods.checked(process, noise), checked_domain(domain), names_of(infer)
+    flags = {"aligned": aligned, "linearised": linearised, "chains": chains, "progress": progress}
+    options = Options.of(
+        process, domain, noise, infer, priors, fixed, n=n, seed=seed, checkpoint=checkpoint, **flags
+    )
+    domain = options.domain
     times, values = _times("times", times), measurements("values", values)
     if values.ndim != domain.axes + 2 or len(values) != len(times):
         hint = "; for one number at each time use values[:, None, None]" * (values.ndim == 1)
@@ -144,15 +143,12 @@ def smooth(
     if (earliest := min(times.min(), at.min())) < first:
         raise InputError(f"`start` is the state at time 0, but there is a time of {earliest:g}")
 
-    layout, shown, hosts = _layout(first, times, at, labels, groups or {}, start is None)
-    is_exact = noise == 0 and "noise" not in infer
-    data = arranged(layout, hosts, values, domain, ("start", start), aligned, is_exact)
-    process = methods.placed(process, data.observations)
-    parameters = parameters_of(process, data.observations, noise, list(infer), priors, trend)
-    run = methods.run_of(data.observations, parameters, linearised, n, seed, progress, checkpoint)
-    posterior = methods.solve(data.observations, parameters, run, linearised)
+    layout, shown, hosts = _layout(
+        first, times, at, labels, mapping("groups", groups), start is None
+    )
+    data = arranged(layout, hosts, values, hosts, ("start", start), options)
     named = () if individuals is None else tuple(dict.fromkeys(labels))
-    return Series(at, named, shown, hosts, data, parameters, posterior, run)
+    return Series(at, named, shown, *methods.solved(data, options, trend))
 
 
 def _times(name: str, value: Any) -> np.ndarray:
