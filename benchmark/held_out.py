@@ -77,7 +77,7 @@ def learned(options):
         sample, middles, shares = Sample.of(shapes), values[:, 50], ["", ""]
         if (mirror := sample.mirror) is not None:
             standard = onto_each(middles.mean(axis=0), sample.mean)(middles)
-            shares = [f"{mirror.asymmetry(x):.1%}" for x in (sample.shapes, standard)]
+            shares = [f"{mirror.asymmetry(x):.2%}" for x in (sample.shapes, standard)]
         seeds = [model.sample(values[0, -1], 64, seed, [0.5]).values[:, 0] for seed in range(5)]
         maps = np.sqrt([variances(states) for states in seeds])
         maps /= maps.max(axis=1, keepdims=True)

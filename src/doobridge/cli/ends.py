@@ -15,6 +15,8 @@ from doobridge.results.moments import Sampled
 from doobridge.shapes import Kind, Prepared, Shapes, prepare, prepare_groups
 from doobridge.shapes.finishing import error_of_mean
 from doobridge.shapes.metadata import read_rows
+from doobridge.shapes.names import listed
+from doobridge.shapes.sample import Sample
 
 ExactMeans = Annotated[
     bool, Option("--exact-means", help="End at a group's mean itself, without its standard error.")
@@ -104,6 +106,7 @@ def prepared_ends(
         else:
             first, last = (end.mean(**how) for end in (start, target))
             last = as_observed(last, observed, target.source)
+            first = _completed(first, others, steps)
             ready = prepare(first, last, specimens=others, **how)
             steps += [_mean_step(end) for end in (start, target) if len(end.members) > 1]
     except InputError as error:
@@ -119,6 +122,25 @@ def prepared_ends(
     groups = [end.members for end in (start, target) if len(end.members) > 1]
     averaged = {f"{k} {name}": x for k, group in enumerate(groups) for name, x in group.items()}
     return replace(ends, errors=errors, members=averaged)
+
+
+def _completed(start: np.ndarray, others: Shapes, steps: list[dict[str, Any]]) -> np.ndarray:
+    """As `complete` fills it in. With too few specimens for that, it is left to `prepare`."""
+    if not (lost := (np.flatnonzero(np.isnan(start[:, 0])) + 1).tolist()):
+        return start
+    from doobridge.model.specimens.completing import completions
+
+    try:
+        sample = Sample.of(others, start)
+        whole = completions({"": start}, sample, 1, np.random.default_rng(0))[""].mean
+    except InputError:
+        return start
+    points, count = f"point{'s' * (len(lost) > 1)} {listed(list(map(str, lost)))}", len(sample) - 1
+    text = f"The start lacks {points}: estimated from the other specimens, as by `complete`"
+    steps.append(
+        {"step": "estimate", "text": text, "shape": "start", "points": lost, "specimens": count}
+    )
+    return whole
 
 
 def group_error(group: Choice, mean: np.ndarray, how: dict[str, Any]) -> np.ndarray | None:

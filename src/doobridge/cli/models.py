@@ -29,7 +29,8 @@ from doobridge.shapes.writing import write_blocks
 from doobridge.storage.staging import Staging
 from doobridge.storage.stored import Stored
 
-_SAMPLER = "see the diagnostics above; `doobridge check` tests the law of this model"
+_CHECK = "`doobridge check` tests the law of this model"
+_SAMPLER = f"see the diagnostics above; {_CHECK}"
 _STATUS = {"passed": 0, "failed": 1, "inconclusive": 3}
 
 
@@ -89,6 +90,7 @@ def fit(
             **given,
             **options.training(iterations),
         )
+        outputs.tell_evidence(_CHECK, outputs.untested("`doobridge validate` does that"))
         output.finish({out.name: model.save})
 
 

@@ -102,12 +102,13 @@ class Space(eqx.Module):
 class FlowEncoding(Encoding):
     """If `sees_bend`, the operator is also shown how the geodesic to each state bends.
 
-    `sight` filters a deviation at the anchors, so that only the directions of the noise are seen.
+    `sight` and `reach` filter the operator's input and output, as flattened states of the anchors.
     """
 
     space: Space
     sees_bend: bool = eqx.field(static=True)
     sight: Float[Array, "values values"] | None = None
+    reach: Float[Array, "values values"] | None = None
 
     @property
     def count(self) -> int:
@@ -119,9 +120,7 @@ class FlowEncoding(Encoding):
     def channels(
         self, z: Batch, shift: Batch | None, instant: Instant, inverse_reach: Array
     ) -> list[Channels]:
-        at_anchors = self.restricted(z)
-        if self.sight is not None:
-            at_anchors = (at_anchors.reshape(len(z), -1) @ self.sight).reshape(at_anchors.shape)
+        at_anchors = _filtered(self.restricted(z), self.sight)
         channels = standardised(at_anchors.transpose(1, 2, 0), instant, inverse_reach)
         if not self.sees_bend:
             return channels
@@ -130,7 +129,8 @@ class FlowEncoding(Encoding):
         return [*channels, jnp.tanh(bend / BOUND).transpose(1, 2, 0)]
 
     def decoded(self, output: Channels, z: Batch, shift: Batch | None, instant: Instant) -> Batch:
-        field = self.space.smoothed(output.transpose(2, 0, 1), *self._moves(z, shift))
+        output = _filtered(output.transpose(2, 0, 1), self.reach)
+        field = self.space.smoothed(output, *self._moves(z, shift))
         if instant.stein is None:
             return field
         scores = self.restricted(z) * instant.inverse_std[:, None]
@@ -141,6 +141,14 @@ class FlowEncoding(Encoding):
         if shift is None:
             return self.restricted(z), z
         return self.restricted(z) + self.restricted(shift), z + shift
+
+
+def _filtered(states: Batch, matrix: Array | None) -> Batch:
+    return (
+        states
+        if matrix is None
+        else (states.reshape(len(states), -1) @ matrix).reshape(states.shape)
+    )
 
 
 def kernel_between(one: _Rows, other: _Rows) -> Float[Array, "samples one other"]:

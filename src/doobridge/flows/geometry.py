@@ -30,8 +30,10 @@ from doobridge.shapes.untangling import untangle
 _ITERATIONS_WITH_GEODESIC = 700
 # Keeps the interpolation between landmarks stable where two anchors nearly coincide.
 _RIDGE = 1e-4
-# The operator half sees a direction with this share of the largest one's variance.
-_FAINT = 0.02
+# Shares of the largest direction's variance: one that the operator half sees, and rounding error.
+_FAINT, _NONE = 0.02, 1e-5
+# The states at which a flow's directions are gathered, and their distance in its lengths.
+_NEARBY_STATES, _NEARBY = 8, 0.3
 # The move, in lengths of the flow, beyond which a crossing is no matter of fine detail.
 _FINE_DETAIL = 0.5
 # An outline with less area than this, over its squared radius, has no clear sense of turning.
@@ -80,8 +82,8 @@ class FlowGeometry(Geometry):
         space = Space.of(anchors, points, length)
         if self._is_gaussian:
             return FlowEncoding(training_grid, restriction, extension, space, sees_bend)
-        sight: Any = _sight(self.flow, anchors)
-        return FlowEncoding(training_grid, restriction, extension, space, False, sight)
+        filters = _filters(self.flow, anchors)
+        return FlowEncoding(training_grid, restriction, extension, space, False, *filters)
 
     def forward_references(
         self, target: np.ndarray, smooth: np.ndarray, deviation: np.ndarray
@@ -142,17 +144,32 @@ class FlowGeometry(Geometry):
         return untangle(start, targets, routes, values, _FINE_DETAIL * self.flow.length)
 
 
-def _sight(flow: Flow, anchors: np.ndarray) -> np.ndarray:
-    """The projection on the flow's principal components at the anchors, fading with their variance.
+def _filters(flow: Flow, anchors: np.ndarray) -> tuple[Any, Any]:
+    """What the operator may see of a deviation at the anchors, and where it may move them.
 
-    Training has no example of the other directions, so the operator's response to them is
-    arbitrary, and a real target always has some part there. Unseen, it travels on a straight line.
+    It sees the flow's principal components, fading with their variance. Training has no example of
+    the other directions, so its response to them is arbitrary, and a real target always has some
+    part there. Unseen, that part travels on a straight line. It moves only in directions that the
+    flow has at nearby states, so that an exact symmetry stays exact.
     """
     near, points = flow.recentred(anchors)
-    with jax.core.eval_context():
-        kernel = np.asarray(_kernel(near, points), float).reshape(anchors.size, -1)
-    spectrum, axes = np.linalg.eigh(kernel / flow.amplitude**2)
-    return axes * (spectrum**2 / (spectrum**2 + (_FAINT * spectrum[-1]) ** 2)) @ axes.T
+
+    def kernel(points: np.ndarray) -> np.ndarray:
+        with jax.core.eval_context():
+            return (
+                np.asarray(_kernel(near, points), float).reshape(points.size, -1)
+                / flow.amplitude**2
+            )
+
+    def leading(covariance: np.ndarray, share: float) -> np.ndarray:
+        spectrum, axes = np.linalg.eigh(covariance)
+        return axes * (spectrum**2 / (spectrum**2 + (share * spectrum[-1]) ** 2)) @ axes.T
+
+    own = kernel(points)
+    moves = np.random.default_rng(0).normal(size=(_NEARBY_STATES, points.size)) @ own
+    moves *= _NEARBY * flow.length / np.sqrt(np.mean(moves**2))
+    nearby = np.mean([kernel(points + move.reshape(points.shape)) for move in moves], axis=0)
+    return leading(own, _FAINT), leading(nearby, _NONE)
 
 
 @compiled

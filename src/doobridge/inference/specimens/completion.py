@@ -125,9 +125,9 @@ class Completion:
         kinds = len(self._misses)
         residuals = np.array(
             [
-                np.split(ridge.left_out(values, penalty), kinds, axis=1)
+                np.split(own, kinds, axis=1)
                 for _, ridge in self._regressions
-                for penalty in PENALTIES
+                for own in ridge.each_left_out(values, PENALTIES)
             ]
         )
         weights = stacking_weights(residuals.reshape(len(residuals) * kinds, -1))

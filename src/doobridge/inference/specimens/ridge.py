@@ -1,5 +1,6 @@
 """Kernel ridge regression across specimens, with exact leave-one-out residuals."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,12 +43,20 @@ class Ridge:
 
     def left_out(self, values: np.ndarray, penalty: float) -> Float[np.ndarray, "count values"]:
         """Each specimen's residual under the fit to all the others."""
+        return self.each_left_out(values, [penalty])[0]
+
+    def each_left_out(self, values: np.ndarray, penalties: Iterable[float]) -> list[np.ndarray]:
+        """The same for several penalties, which share half of the work."""
+        projected = self.modes.T @ values
+        return [self._left_out(projected, penalty) for penalty in penalties]
+
+    def _left_out(self, projected: np.ndarray, penalty: float) -> np.ndarray:
         scaled, m = self.modes / (self.spectrum + penalty), self.count
         weights, diagonal = (
-            scaled @ (self.modes.T @ values),
+            scaled @ projected,
             np.sum(scaled * self.modes, 1)[:, None],
         )
-        if len(values) == m:
+        if len(weights) == m:
             return weights / diagonal
         cross = np.sum(scaled[:m] * self.modes[m:], axis=1)[:, None]
         return (diagonal[m:] * weights[:m] - cross * weights[m:]) / (
