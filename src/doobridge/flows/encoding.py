@@ -102,13 +102,13 @@ class Space(eqx.Module):
 class FlowEncoding(Encoding):
     """If `sees_bend`, the operator is also shown how the geodesic to each state bends.
 
-    `sight` and `reach` filter the operator's input and output, as flattened states of the anchors.
+    The projectors act on the operator's input and output, as flattened states of the anchors.
     """
 
     space: Space
     sees_bend: bool = eqx.field(static=True)
-    sight: Float[Array, "values values"] | None = None
-    reach: Float[Array, "values values"] | None = None
+    input_projector: Float[Array, "values values"] | None = None
+    output_projector: Float[Array, "values values"] | None = None
 
     @property
     def count(self) -> int:
@@ -120,7 +120,7 @@ class FlowEncoding(Encoding):
     def channels(
         self, z: Batch, shift: Batch | None, instant: Instant, inverse_reach: Array
     ) -> list[Channels]:
-        at_anchors = _filtered(self.restricted(z), self.sight)
+        at_anchors = _projected(self.restricted(z), self.input_projector)
         channels = standardised(at_anchors.transpose(1, 2, 0), instant, inverse_reach)
         if not self.sees_bend:
             return channels
@@ -129,7 +129,7 @@ class FlowEncoding(Encoding):
         return [*channels, jnp.tanh(bend / BOUND).transpose(1, 2, 0)]
 
     def decoded(self, output: Channels, z: Batch, shift: Batch | None, instant: Instant) -> Batch:
-        output = _filtered(output.transpose(2, 0, 1), self.reach)
+        output = _projected(output.transpose(2, 0, 1), self.output_projector)
         field = self.space.smoothed(output, *self._moves(z, shift))
         if instant.stein is None:
             return field
@@ -143,7 +143,7 @@ class FlowEncoding(Encoding):
         return self.restricted(z) + self.restricted(shift), z + shift
 
 
-def _filtered(states: Batch, matrix: Array | None) -> Batch:
+def _projected(states: Batch, matrix: Array | None) -> Batch:
     return (
         states
         if matrix is None

@@ -20,7 +20,6 @@ from doobridge.guides.reverse.settings import ITERATIONS, Settings
 from doobridge.numerics.formulas import gaussian_kernel, ratio
 from doobridge.numerics.geometry import radius
 from doobridge.processes.flows.base import Flow
-from doobridge.processes.flows.kunita import KunitaFlow
 from doobridge.runtime.devices import compiled
 from doobridge.shapes import outlines
 from doobridge.shapes.untangling import untangle
@@ -50,11 +49,6 @@ class FlowGeometry(Geometry):
     # A flow takes an outline anywhere, but for fine detail, and that travels on a straight line.
     digitising_noise = math.inf
 
-    @property
-    def _is_gaussian(self) -> bool:
-        """The geodesic's bend and Stein's correction are written for the Gaussian kernel."""
-        return isinstance(self.flow, KunitaFlow)
-
     def iterations(self, settings: Settings) -> int:
         return (
             _ITERATIONS_WITH_GEODESIC if settings.geodesic and settings.known_part else ITERATIONS
@@ -80,10 +74,11 @@ class FlowGeometry(Geometry):
         # Towards a far target the control has the geodesic already.
         sees_bend = settings.geodesic and len(references) == 1
         space = Space.of(anchors, points, length)
-        if self._is_gaussian:
+        # The geodesic's bend, like Stein's correction, is written for the Gaussian kernel.
+        if self.flow.is_gaussian:
             return FlowEncoding(training_grid, restriction, extension, space, sees_bend)
-        filters = _filters(self.flow, anchors)
-        return FlowEncoding(training_grid, restriction, extension, space, False, *filters)
+        projectors = _projectors(self.flow, anchors)
+        return FlowEncoding(training_grid, restriction, extension, space, False, *projectors)
 
     def forward_references(
         self, target: np.ndarray, smooth: np.ndarray, deviation: np.ndarray
@@ -127,7 +122,7 @@ class FlowGeometry(Geometry):
         is_learned = bridge.operator is not None and bridge.spec.settings.known_part
         return (
             stein_corrected(bridge, self.flow.length)
-            if is_learned and self._is_gaussian
+            if is_learned and self.flow.is_gaussian
             else bridge
         )
 
@@ -144,7 +139,7 @@ class FlowGeometry(Geometry):
         return untangle(start, targets, routes, values, _FINE_DETAIL * self.flow.length)
 
 
-def _filters(flow: Flow, anchors: np.ndarray) -> tuple[Any, Any]:
+def _projectors(flow: Flow, anchors: np.ndarray) -> tuple[Any, Any]:
     """What the operator may see of a deviation at the anchors, and where it may move them.
 
     It sees the flow's principal components, fading with their variance. Training has no example of

@@ -1,10 +1,9 @@
 """What a stochastic flow of space must supply."""
 
 from abc import abstractmethod
-from typing import Self
+from typing import ClassVar
 
 import equinox as eqx
-import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.domains import Grid
@@ -25,16 +24,14 @@ class Flow(Structured):
 
     has_drift = False
     is_consistent = True
+    # Whether `kernel` is `amplitude² exp(-|x - y|² / (2 length²)) I`.
+    is_gaussian: ClassVar[bool] = False
 
     @abstractmethod
     def kernel(
         self, points: Float[Array, "n d"], others: Float[Array, "m d"]
     ) -> Float[Array, "n d m d"]:
         """`E[dV(points) dV(others)ᵀ] / dt`."""
-
-    def placed_on(self, state: np.ndarray) -> Self:
-        """The flow for shapes that lie as `state` does, if its law is not the same everywhere."""
-        return self
 
     def covariance(self, t: Array, x: State, grid: Grid) -> Float[Array, "values values"]:
         points = x.reshape(-1, x.shape[-1])

@@ -32,6 +32,8 @@ class KunitaFlow(Flow):
     length: float
     waves: int = eqx.field(static=True, repr=False)
 
+    is_gaussian = True
+
     def __init__(self, amplitude: float, length: float, *, waves: int = 16) -> None:
         self.amplitude = arguments.size("amplitude", amplitude)
         self.length = arguments.size("length", length)
