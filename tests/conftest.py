@@ -34,6 +34,15 @@ def _compiled_code(tmp_path_factory):
         os.environ[name.upper()] = str(value)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _room_for_compiled_code():
+    """Linux allows a process 65,530 memory maps, and each compiled kernel holds a few."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def geometric_model():
     return db.fit(GEOMETRIC.process(), GEOMETRIC.start(16), domain=db.Circle(), points=16)

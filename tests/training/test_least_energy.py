@@ -92,7 +92,7 @@ def test_only_what_a_flow_can_make_sets_off_a_training():
     start, random = ellipse(64), np.random.default_rng(0)
     root = np.linalg.cholesky(gaussian_kernel(start, start, 0.4) + 1e-9 * np.eye(64))
     coverage = Coverage.of(
-        root @ random.normal(size=(8192, 64, 2)), FlowGeometry(db.KunitaFlow(1, 0.4)).gains
+        root @ random.normal(size=(8192, 64, 2)), FlowGeometry(db.KunitaFlow(1, 0.4), 2).gains
     )
     spikes, smooth = 1.5 * (-1.0) ** np.arange(64)[:, None] * [1, 1], 6 * start
     assert coverage.covers(np.array([spikes, smooth])).tolist() == [True, False]

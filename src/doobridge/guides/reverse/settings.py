@@ -34,8 +34,8 @@ class Settings:
         drift and the size of the noise are pointwise.
     width: the operator's channels.
     levels: how many times the operator halves the grid.
-    iterations: the optimiser's steps; 0 leaves the operator untrained. By default 3,000, or 700
-        for a flow whose operator sees the geodesic.
+    iterations: the optimiser's steps; 0 leaves the operator untrained. By default 3,000, or for
+        a flow whose operator sees the geodesic, 700 in the plane and 1,400 in space.
     far_iterations: those for a far target; by default, `iterations` if given, or else 3,000.
     batch: the pairs, or the whole paths, in each of those steps; by default, 8 to 32, or 96
         for a single point.

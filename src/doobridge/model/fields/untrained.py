@@ -28,8 +28,8 @@ _OUTLIERS = 3
 
 def geometry_of(problem: Problem) -> Geometry:
     """The one place that tells a flow from any other process."""
-    process = problem.equation
-    return FlowGeometry(process) if isinstance(process, Flow) else FunctionGeometry()
+    process, d = problem.equation, problem.start.shape[-1]
+    return FlowGeometry(process, d) if isinstance(process, Flow) else FunctionGeometry()
 
 
 def specified(
