@@ -19,7 +19,13 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def marked(page):
+    """The other pages repeat, at the cost of compiling them, calls that have tests of their own."""
+    is_quick = page in ("README.md", "docs/architecture.md", "docs/checking.md", "docs/scale.md")
+    return pytest.param(page, marks=[] if is_quick else [pytest.mark.slow])
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if blocks(page, "python")])
 def test_the_examples_run(page, run, monkeypatch):
     """Without training, which other tests and the benchmark measure."""
     monkeypatch.setattr(db, "fit", partial(db.fit, iterations=0, far_targets=False))

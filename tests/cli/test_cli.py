@@ -56,6 +56,7 @@ def test_fit_and_sample_a_function(run):
     np.testing.assert_allclose(np.load("g.npz")["values"][0, 0, :, 0], np.linspace(0, 1, 33))
 
 
+@pytest.mark.slow
 def test_a_damaged_target_is_completed(run, tmp_path):
     np.save("damaged.npy", np.where(np.arange(40)[:, None] < 5, np.nan, TARGET))
     assert run("bridge start.npy damaged.npy --no-align --n 8 --iterations 0")[0] == 0
@@ -152,6 +153,7 @@ def test_info_on_shapes_does_not_load_jax(run):
     assert " jax" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_process_of_the_users_own_on_a_sphere(run):
     Path("own.py").write_text(
         "import doobridge as db\nspin = db.SDE(lambda t, x, s: -x, lambda t, x, s, dw: 0.1 * dw)\n"
@@ -163,6 +165,7 @@ def test_a_process_of_the_users_own_on_a_sphere(run):
     assert db.read_shapes("sample/meshes/mean_0004.vtu").faces["1"].shape == (2 * 48 - 4, 3)
 
 
+@pytest.mark.slow
 def test_a_field_in_a_table_under_the_heat_equation(run):
     np.savetxt("warm.csv", np.arange(48).reshape(6, 8) / 7, delimiter=",")
     heat = "--process heat --diffusivity 0.1 --amplitude 1 --length 0.3 --steps 4"

@@ -127,7 +127,7 @@ def test_ctrl_c_stops_a_fit_and_keeps_the_earlier_model(result):
 
 @pytest.mark.parametrize(
     ("loop", "points"),
-    [((regression, "_descend"), 2), ((vectors, "_descend"), 1)],
+    [((regression, "_descend"), 2), pytest.param((vectors, "_descend"), 1, marks=pytest.mark.slow)],
     ids=["field", "vector"],
 )
 def test_a_fit_resumes_to_the_same_model(tmp_path, monkeypatch, loop, points):

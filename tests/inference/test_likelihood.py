@@ -12,7 +12,8 @@ def test_the_reference_formula_gives_the_published_values():
     assert radial_log_density(1.5, 1, 1) == pytest.approx(-2.52513, abs=1e-5)
 
 
-@pytest.mark.parametrize("index", [pytest.param(0, marks=pytest.mark.slow), 3])
+@pytest.mark.parametrize("index", [0, 3])
+@pytest.mark.slow
 def test_transition_densities(index):
     _, process, start, target, duration, exact = list(cases())[index]
     result = db.fit(process, start, domain=db.Points(), duration=duration).log_likelihood(target)

@@ -84,6 +84,7 @@ def test_a_model_of_an_sde_takes_its_process_again(geometric_model, tmp_path):
         db.load(path, db.Brownian(0.5))
 
 
+@pytest.mark.slow
 def test_landmarks_train_on_a_subset_and_survive_saving(tmp_path):
     start = np.random.default_rng(0).normal(size=(30, 3))
     flow = db.KunitaFlow(0.1, 1.0)
@@ -136,6 +137,7 @@ def test_a_mistake_names_its_cause(model, call, message):
         call(model)
 
 
+@pytest.mark.slow
 def test_double_precision_resolves_an_sde_far_from_the_origin():
     program = """
 import jax.numpy as jnp, numpy as np, doobridge as db

@@ -122,6 +122,7 @@ def test_the_command_line_streams_or_keeps_summaries(run):
     assert "summaries alone" in run("plot sample")[1]
 
 
+@pytest.mark.slow
 def test_an_accelerator_gets_whole_products_and_gives_the_same_paths(model, monkeypatch, tmp_path):
     """A CPU cannot round as a GPU does, so this reads the programs that one would be given."""
     expected = model.sample(TARGET, n=5).values

@@ -58,6 +58,7 @@ def test_a_noisy_partial_view_of_a_linear_process_has_its_exact_drift():
         drift(0.5, X[::2])
 
 
+@pytest.mark.slow
 def test_the_filter_alone_follows_noise_that_depends_on_the_state():
     field, _ = SURFACES["sinh, on a 3 × 2 rectangle"]
     where = {"domain": field.domain, "duration": field.duration, "iterations": 0}

@@ -8,7 +8,10 @@ from benchmark.spdes import heat_ends, heat_errors
 HEAT = db.StochasticHeat(0.02, 0.3, 0.1)
 
 
-@pytest.mark.parametrize(("domain", "grid"), [(db.Circle(), (512,)), (db.Torus(), (15, 20))])
+@pytest.mark.parametrize(
+    ("domain", "grid"),
+    [(db.Circle(), (512,)), pytest.param(db.Torus(), (15, 20), marks=pytest.mark.slow)],
+)
 def test_the_heat_bridge_has_its_closed_form(domain, grid):
     start, target = heat_ends(domain, grid)
     model = db.fit(HEAT, start, domain=domain, duration=2)

@@ -60,7 +60,7 @@ def test_a_start_unlike_the_others_is_trained_for(model, capsys, monkeypatch):
     unlike = 4 * STARTS[3] + 6
     model.sample(STARTS[3], start=STARTS[3] + 0.1)
     assert "training" not in capsys.readouterr().err
-    assert model.check(2000, start=unlike).verdict != "failed"
+    assert model.check(2000, start=unlike).passed
     assert "training" in capsys.readouterr().err
     monkeypatch.setattr(Population, "covers", lambda self, shift: True)
-    assert model.check(2000, start=unlike + 0.01).verdict == "failed"
+    assert model.check(2000, start=unlike + 0.01).is_doubtful

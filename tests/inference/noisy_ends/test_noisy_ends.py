@@ -59,6 +59,7 @@ def test_a_nonlinear_posterior_agrees_with_importance_sampling(geometric_model):
     assert result.value == pytest.approx(evidence, abs=0.05 + 4 * result.standard_error)
 
 
+@pytest.mark.slow
 def test_a_hidden_bistable_field_keeps_its_modes():
     case = model, target, seen, noise = hidden_case(iterations=0)
     share = importance_sampling(*case, 30_000, of=lambda x: 1.0 * (x[:, 1, 0, 1] < 0))[0]
@@ -77,6 +78,7 @@ def test_a_hidden_bistable_field_keeps_its_modes():
     assert np.mean(ends[:, 1] < 0) < share - tolerance
 
 
+@pytest.mark.slow
 def test_a_weak_flow_on_many_points_has_its_gaussian_likelihood():
     model, target, noise, limit = noisy_flow_case(0.005, 400, seed=0)
     result = model.log_likelihood(target, noise=noise)

@@ -59,6 +59,7 @@ def is_near(result, name, true):
     return abs(result.values[name] - true) < 0.85 * (high - low) < np.inf
 
 
+@pytest.mark.slow
 def test_the_time_step_leaves_no_error(monkeypatch):
     def estimated():
         return db.estimate(Logistic(1, 0.3), *logistic_ends(0, shapes=60), domain=db.Circle())

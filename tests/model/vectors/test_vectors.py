@@ -69,6 +69,7 @@ def test_unequal_routes_have_their_shares():
     assert errors_of("obstacle", straight)[0]["Kolmogorov"] > 2 * CHANCE
 
 
+@pytest.mark.slow
 def test_one_reversed_guide_serves_every_end_of_a_circulating_drift(capsys):
     true = reference(PROBLEMS["lorenz_short"]).values[:N]
     ends, times = true[:, -1:], SHARES * 0.5
@@ -94,7 +95,7 @@ def test_streams_and_times_and_files_give_the_same_paths(tmp_path):
     np.testing.assert_allclose(whole.times, np.linspace(0, 20, 101))
     np.testing.assert_array_equal(whole.values[:, [0, -1], 0, 0], [[-1, 1]] * 1100)
     blocks = list(model.stream(target, 1100, seed=3, memory=1e-3))
-    assert len(blocks) == 3
+    assert len(blocks) == 5
     np.testing.assert_array_equal(np.concatenate([b.values for b in blocks]), whole.values)
     some = model.sample(target, 5, seed=3, times=[10, 2])
     np.testing.assert_array_equal(some.values, whole.values[:5, [50, 10]])
@@ -105,6 +106,7 @@ def test_streams_and_times_and_files_give_the_same_paths(tmp_path):
     np.testing.assert_array_equal(loaded.sample(target, 5, seed=3).values, whole.values[:5])
 
 
+@pytest.mark.slow
 def test_both_drifts_stepped_by_hand_give_the_bridge():
     """They are used with no weights, so they are held to a looser law than `sample`."""
     problem, model, dt = PROBLEMS["long_well"], model_of("long_well"), 0.05

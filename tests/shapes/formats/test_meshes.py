@@ -147,6 +147,7 @@ def test_stl_opens_but_its_vertices_correspond_to_nothing(tmp_path, binary):
             attempt()
 
 
+@pytest.mark.slow
 def test_two_meshes_give_a_figure_and_a_series_for_paraview(run):
     for name, points, faces in (
         ("a", POINTS, FACES),
