@@ -1,7 +1,7 @@
 """Closed curves and periodic functions."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 from jaxtyping import Array
@@ -10,6 +10,7 @@ from doobridge.domains.base import Domain, Shape
 from doobridge.domains.periodic import along_first_axis, ring_field, ring_spectrum
 
 
+@final
 @dataclass(frozen=True)
 class Circle(Domain):
     """`s = i / m` for `i = 0, ..., m - 1`: the first point is not repeated.

@@ -1,6 +1,6 @@
 """A domain's grid, as compiled code sees it."""
 
-from typing import Self
+from typing import Self, final
 
 import equinox as eqx
 from jaxtyping import Array, Float
@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from doobridge.domains.base import Domain, Shape
 
 
+@final
 class Grid(eqx.Module):
     domain: Domain = eqx.field(static=True)
     coordinates: Float[Array, "*grid k"]

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 from jaxtyping import Array
@@ -15,6 +15,7 @@ from doobridge.validation import arguments
 _POWERS = 8
 
 
+@final
 @dataclass(frozen=True)
 class Interval(Domain):
     """Evenly spaced points from `a` to `b`, both included.

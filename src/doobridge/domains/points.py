@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import Self, final
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +19,7 @@ _DENSE, _SUBSET, _USUAL_MODES = 4096, 1024, 128
 _KERNEL_WIDTH, _RIDGE = 0.7, 1e-3
 
 
+@final
 @dataclass(frozen=True)
 class Points(Domain):
     """Points with no order; a plain vector is one point, `(1, d)`. `s` is the start's coordinates.

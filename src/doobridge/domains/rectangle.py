@@ -1,7 +1,7 @@
 """Fields that are not periodic."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, final
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from doobridge.errors import InputError
 from doobridge.validation import arguments
 
 
+@final
 @dataclass(frozen=True)
 class Rectangle(Product):
     """An even grid with its edges: `x` has the ends of the first axis and `y` those of the second.

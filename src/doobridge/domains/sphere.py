@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from jaxtyping import Array, Float
@@ -19,6 +19,7 @@ _REACH, _MOST_DEGREES = 4.5, 256
 _LEAST_LENGTH = _REACH / _MOST_DEGREES
 
 
+@final
 @dataclass(frozen=True)
 class Sphere(Domain):
     """A (latitude, longitude) grid without the poles; `s` is the unit vector.

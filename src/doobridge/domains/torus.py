@@ -1,7 +1,7 @@
 """Fields that are periodic along both axes."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, final
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from doobridge.domains.circle import Circle
 from doobridge.domains.product import Product
 
 
+@final
 @dataclass(frozen=True)
 class Torus(Product):
     """`s = (i / rows, j / columns)`, in `[0, 1)²`. The transform is the 2-D Fourier series."""
