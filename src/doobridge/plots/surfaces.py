@@ -72,8 +72,8 @@ def solids(
         axes.text2D(0, 0.5, label, transform=axes.transAxes, rotation=90, va="center", ha="right")
     if view.scale_bar is not None:
         length, (x, y, z) = round_length(high[0] - low[0]), low - margin
-        panels[1, 0].plot([x, x + length], [y, y], [z, z], color="k")
-        literal(panels[1, 0].text(x, y - margin, z, "", va="top"), f"{length:g} {view.scale_bar}")
+        panels[1, -1].plot([x, x + length], [y, y], [z, z], color="k")
+        literal(panels[1, -1].text(x, y - margin, z, "", va="top"), f"{length:g} {view.scale_bar}")
     if view.warning:
         figure.suptitle(view.warning, x=0.01, ha="left", fontsize="medium")
     figure.colorbar(scale, ax=panels, label="RMS distance from the mean", shrink=0.6, pad=0.01)
