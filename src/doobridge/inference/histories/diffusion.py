@@ -37,6 +37,8 @@ _CLOUD, _ROUNDS = 64, 6
 _VARIANCE = 0.8
 # A rejection repeats a whole history, so chains over filters are thinned by this much more.
 _SURPLUS = 3
+# About the standard error of the difference between two medians of such log likelihoods.
+_DOUBT = 0.2
 # Halving the time step may change the log likelihood by this much, times the root of the observed
 # nodes.
 _STEP_ERROR, _MOST_HALVINGS = 0.05, 3
@@ -51,15 +53,18 @@ class Fit(NamedTuple):
     scores: np.ndarray
     cloud: Cloud
     unguided: np.ndarray
+    has_lattice: bool = False
 
     def filters(self) -> Filters:
-        return Filters.of(self.grid, self.scores, self.cloud, self.unguided)
+        return Filters.of(*self)
 
     def on(self, grid: Discretised) -> "Fit":
         return self._replace(grid=grid, cloud=grid.resampled(self.grid, self.cloud))
 
-    def halved(self) -> "Fit":
-        return self.on(replace(self.grid, counts=2 * self.grid.counts))
+    def halved(self, random: np.random.Generator) -> "Fit":
+        """With half the time step, and a cloud that has settled on it."""
+        fit = self.on(replace(self.grid, counts=2 * self.grid.counts))
+        return fit.rerun(4 * FEWEST, random)[0].rerun(4 * FEWEST, random)[0]
 
     def rerun(self, particles: int, random: np.random.Generator) -> tuple["Fit", np.ndarray]:
         """With the cloud that its own filters give, and their log likelihoods."""
@@ -86,7 +91,6 @@ def posterior(problem: Problem, seen: Observations, parameters: Parameters, run:
     if particles is None:
         grid, scores, histories, diagnostics, measure = _by_gradients(fit, covariance, run)
     else:
-        fit = _refined(fit, random)
         grid, scores, histories, diagnostics, measure = _by_particles(
             fit, covariance, particles, run
         )
@@ -131,13 +135,16 @@ def _fitted(
                     scores=maximised(partial(fit.grid.log_posteriors, fit.cloud), starts, 0.05)
                 )
             fit = fit.on(fit.grid.suited(fit.scores, fit.cloud))
-        tried, (fit, logs) = fit, fit.rerun(particles, random)
+        # A lattice is too coarse for a message that is sharp across it.
+        trials = [fit._replace(has_lattice=has) for has in {False, is_small}]
+        found = [(trial, *trial.rerun(particles, random)) for trial in trials]
+        tried, fit, logs = max(found, key=lambda trial: _merit(trial[2], trial[0].has_lattice))
         if is_small and number >= _ROUNDS - 3:
-            rivals.append((np.median(logs), tried))
+            rivals.append((_merit(logs, tried.has_lattice), tried))
         if is_small and number:
             particles = min(_needed(particles, logs), 4 * particles, TOGETHER // 4)
-    # Estimates are unbiased, so a guide whose typical one is lower misses more of the posterior.
     fit = max(rivals, key=lambda rival: rival[0])[1] if rivals else fit
+    fit = _refined(fit, random) if is_small else fit
     covariance = np.zeros((0, 0))
     if parameters:
         covariance = laplace_covariance(partial(fit.grid.log_posteriors, fit.cloud), fit.scores)
@@ -150,6 +157,14 @@ def _fitted(
             break
         particles = min(needed, 4 * particles, TOGETHER)
     return fit, covariance, None
+
+
+def _merit(logs: np.ndarray, has_lattice: bool) -> float:
+    """Estimates are unbiased, so a guide whose typical one is lower misses more of the posterior.
+
+    Heavy tails hide in so few, and a lattice mends those, so it has the benefit of the doubt.
+    """
+    return float(np.median(np.maximum(logs, -1e30)) + _DOUBT * has_lattice)
 
 
 def _needed(particles: int, logs: np.ndarray) -> int:
@@ -190,8 +205,9 @@ def _refined(fit: Fit, random: np.random.Generator) -> Fit:
     allowed = _STEP_ERROR * np.sqrt(np.count_nonzero(fit.grid.observations.freedoms))
     coarse = _log_likelihood(fit, random, 1)
     for _ in range(_MOST_HALVINGS):
-        fine = _log_likelihood(finer := fit.halved(), random, 1)
-        if abs(fine[0] - coarse[0]) <= allowed + 3 * np.sqrt(fine[1] + coarse[1]):
+        fine = _log_likelihood(finer := fit.halved(random), random, 1)
+        is_noisy = min(fine[2], coarse[2]) < 0.5
+        if is_noisy or abs(fine[0] - coarse[0]) <= allowed + 3 * np.sqrt(fine[1] + coarse[1]):
             break
         fit, coarse = finer, fine
     return fit
@@ -214,7 +230,7 @@ def _by_particles(fit: Fit, covariance: np.ndarray, particles: int, run: Run) ->
         own = fit._replace(scores=scores)
         coarse, fine = (
             _log_likelihood(x, run.random(12, i), _MOST_FILTERS)
-            for i, x in enumerate((own, own.halved()))
+            for i, x in enumerate((own, own.halved(run.random(12))))
         )
         # Richardson's extrapolation of an error that is quadratic in the step.
         step, error = (fine[0] - coarse[0]) / 3, np.sqrt(16 * fine[1] + coarse[1]) / 3

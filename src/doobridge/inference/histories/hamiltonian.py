@@ -97,8 +97,8 @@ def moved(
         return np.concatenate([axes @ point.gradient, point.gradient[k:]])
 
     # Steps and lengths vary, so that no mode is always left where it was, or always unstable.
+    step, momentum = step * random.uniform(0.6, 1.25), random.normal(size=len(point.position))
     leaps = min(int(np.ceil(random.uniform(0.7, 1.3) * length / step)), _MOST_LEAPS)
-    step, momentum = step * random.uniform(0.8, 1.2), random.normal(size=len(point.position))
     energy, new, error = momentum @ momentum / 2 - point.log, point, 0.0
     for leap in range(1, leaps + 1):
         momentum += step / 2 * force(new)
@@ -292,8 +292,8 @@ class Sampler:
         if done < _LENGTHENED * _MOVES and watched.size:
             # Where the guide is too sure, `z` is wider than a standard normal, and short moves
             # would take the square of that width.
-            memory = CHAINS * moves / np.median(chains.r_hat_and_ess(watched)[1])
-            new["length"] = length * np.clip(np.sqrt(memory / 2), 1, 1.6)
+            memory = CHAINS * moves / np.quantile(chains.r_hat_and_ess(watched)[1], 0.25)
+            new["length"] = length * np.clip(np.sqrt(memory / 2.5), 1, 1.6)
         new |= {"positions": positions, "total": state.get("total", 0) + totals.sum(axis=0)}
         return new | {"gradients": gradients, "share": 1 - 0.8 * (1 - found.share(run))}
 

@@ -21,7 +21,7 @@ from doobridge.numerics.weights import effective_share
 # Tails this heavy outlast those of the posterior, which are no heavier than the normal prior's.
 _FREEDOM = 5
 # Proposals in a round of fitting, for each parameter and one more; and the most rounds.
-_FITTING, _MOST_FITS = 48, 12
+_FITTING, _MOST_FITS = 48, 20
 # A fit is good enough once this share of its proposals is effective.
 _USABLE = 0.25
 # Chains give up when this many proposals have not made one effective draw.

@@ -73,11 +73,14 @@ def corrections(
     sources: Array,
     count: int,
     lattices: Lattice,
-    scores: np.ndarray,
+    scores: np.ndarray | None,
 ) -> tuple[Lattice, Lattice]:
-    """For each row, and before each of `count` steps. A row's is the sum of its steps'."""
+    """For each row, and before each of `count` steps. A row's is the sum of its steps'.
+
+    They are zero without `scores`.
+    """
     tables = lattices.table, lattices.table[1:]
-    if lattices.table.size:
+    if lattices.table.size and scores is not None:
         tables = _solved(guide, earlier, sources, count, lattices, scores)
     return lattices._replace(table=tables[0]), Lattice(
         lattices.low[sources], lattices.spacing[sources], tables[1]

@@ -45,19 +45,23 @@ _LEAST, _LEAST_EXACT = 32, 4
 # exact data are these shares of one.
 _GRADED = np.array([12, 3, 1]) / 16
 # An exact value is met within this share of what one interval's noise does to it.
-_VANISHING = 0.01
+_VANISHING = 0.05
 # Noise of low rank keeps paths on a curved surface, which leaves a message's plane by itself and
-# comes back. Directions that only the noise's own variation reaches get this much more variance.
-_CURVED = 30
+# comes back. Directions that the mean noise does not reach get this multiple of its variation.
+_CURVED = 8
 # The steps that are linearised in one compiled call.
 _BLOCK = 64
 
 
 class Linear(NamedTuple):
-    """Each step as `x' = after + move (x - before) + noise`. `power` is the kick's covariance."""
+    """Each step as `x' = after + move (x - before) + noise`. `power` is the kick's covariance.
+
+    `slope` is the drift's part of `move - I`.
+    """
 
     before: Float[np.ndarray, "... steps values"]
     after: Float[np.ndarray, "... steps values"]
+    slope: Float[np.ndarray, "... steps values values"]
     move: Float[np.ndarray, "... steps values values"]
     power: Float[np.ndarray, "... steps values values"]
     unexplained: Float[np.ndarray, "... steps values values"]
@@ -129,11 +133,13 @@ class Discretised:
         return np.concatenate([ends[:, :1], between], axis=1)
 
     def resampled(self, other: Self, cloud: Cloud) -> Cloud:
-        """A cloud on the steps of `other`, at the nearest of these."""
+        """A cloud on the steps of `other`, interpolated to these."""
         ranks = np.argsort(np.argsort(self.steps.rows))
         places = [2 * ranks[own.steps.nodes] + own.shares for own in (other, self)]
-        nearest = np.rint(np.interp(places[1], places[0], np.arange(len(places[0])))).astype(int)
-        return cloud[:, np.append(0, 1 + nearest)]
+        rows = 1 + np.interp(places[1], places[0], np.arange(len(places[0])))
+        low, shares = np.minimum(rows.astype(int), len(places[0]) - 1), rows[:, None]
+        between = cloud[:, low] + (shares - low[:, None]) * (cloud[:, low + 1] - cloud[:, low])
+        return np.concatenate([cloud[:, :1], between], axis=1)
 
     def suited(self, scores: np.ndarray, cloud: Cloud) -> Self:
         """With the steps that the process needs where the cloud is."""
@@ -156,21 +162,21 @@ class Discretised:
         return type(self)(seen, self.parameters, self.scheme, counts, bool(is_graded))
 
     def linear(self, scores: np.ndarray, cloud: Cloud) -> Linear:
-        before, after, move, power, varying, left = self._in_blocks(
-            _regressed, scores, cloud[:, self.steps.sources]
+        before, after, slope, move, power, varying, left = self._in_blocks(
+            _regressed, scores, np.stack([cloud[:, self.steps.sources], cloud[:, 1:]], axis=2)
         )
         # What is left of the drift persists until the drift forgets it, or the branch ends.
         seen, dt = self.observations, self.timing.before
-        slope = move - np.eye(seen.size)
         memory = ratio(1, np.sqrt(np.abs(slope * slope.mT).sum(axis=2).max(axis=1)), np.inf)
         remaining = ratio((1 - self.shares) * seen.lengths[self.steps.nodes], dt)
         left *= (1 + np.minimum(memory, remaining))[:, None, None]
         if not self.scheme.is_additive:
             units = np.sqrt(power.diagonal(0, 1, 2))[..., None]
-            whitened = np.linalg.pinv(ratio(power, units * units.mT), 1e-7, hermitian=True)
-            share = varying @ ratio(whitened, units * units.mT)
-            left += _CURVED * share @ share @ varying @ share.mT @ share.mT
-        return Linear(before, after, move, power, left)
+            units = units * units.mT
+            share = ratio(varying, units).trace(0, 1, 2)[:, None, None] / seen.size + 1e-6
+            faint = share * np.linalg.inv(ratio(power - varying, units) + share * np.eye(seen.size))
+            left += _CURVED * share * units * (faint @ faint)
+        return Linear(before, after, slope, move, power, left)
 
     def seen(self, linear: Linear) -> Seen:
         """At each row."""
@@ -179,11 +185,7 @@ class Discretised:
         rates = linear.power / (self.timing.before + self.timing.after)[:, None, None]
         last = np.append(0, steps.rows[1:] - 1)
         dt = (seen.lengths / self.counts)[steps.nodes[last], None, None]
-        slope = (
-            (linear.move[last] - np.eye(seen.size))
-            * dt
-            / np.maximum(self.timing.before[last], 1e-300)[:, None, None]
-        )
+        slope = ratio(linear.slope[last] * dt, self.timing.before[last, None, None])
         term, variance = dt * rates[last], np.zeros((len(last), seen.size))
         for _ in range(min(seen.size, 4)):
             variance, term = variance + term.diagonal(0, 1, 2), slope @ term @ slope.mT / 3
@@ -310,7 +312,7 @@ def _steps_regressed(
     process = parameters.process_at(values)
 
     def regressed(inputs: tuple[Timing, Array]) -> tuple[Array, ...]:
-        timing, x = timing_at(values, rates, inputs[0]), jax.vmap(scheme.confined)(inputs[1])
+        timing, x = timing_at(values, rates, inputs[0]), jax.vmap(scheme.confined)(inputs[1][:, 0])
 
         def drifted(x: Array) -> Array:
             return scheme.drifted(process, timing, x)
@@ -329,8 +331,22 @@ def _steps_regressed(
             gram = (x * sizes).T @ (x * sizes) + jnp.eye(len(move)) * len(move) / len(x)
             gain = jnp.linalg.solve(gram, (x * sizes).T @ left).T * sizes
             move, left = move + gain, left - x @ gain.T
+        slope = move - jnp.eye(len(move))
+        if not scheme.is_additive:
+            # The mean kick stretches a deviation too, as its size depends on the state.
+            mean = reach.mean(axis=0)
+            units = ratio(1, jnp.sqrt(jnp.sum(mean**2, axis=1)), 0.0, jnp)
+            rows, gap = units[:, None] * mean, units * (inputs[1][:, 1] - y).mean(axis=0)
+            w = jnp.linalg.solve(rows.T @ rows + 1e-3 * jnp.eye(scheme.noises), gap @ rows)
+            move = _finite(jax.jacfwd(lambda y: scheme.kicked(process, timing, y, w))(after)) @ move
         parts = reach, reach - reach.mean(axis=0, keepdims=True), left[..., None]
-        return before, after, move, *(jnp.einsum("nij,nkj->ik", b, b) / len(x) for b in parts)
+        return (
+            before,
+            after,
+            slope,
+            move,
+            *(jnp.einsum("nij,nkj->ik", b, b) / len(x) for b in parts),
+        )
 
     return jax.lax.map(regressed, (timing, states))
 

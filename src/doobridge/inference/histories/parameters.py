@@ -22,7 +22,9 @@ from doobridge.validation import arguments
 WIDEST = 7.0
 _SCORES = np.linspace(-WIDEST, WIDEST, 1401)
 # A difference of scores that stands clear of float32's rounding of a process's coefficients.
-_DIFFERENCE = 2e-3
+_DIFFERENCE = 3e-4
+# In that many rounds, each this much wider at most, such a difference grows to the prior's width.
+_CURVATURE_ROUNDS, _GROWTH = 4, 10
 # Beyond this size, a search follows the logarithm of a log density.
 _FAR = 1e3
 
@@ -172,12 +174,19 @@ def maximised(
 
 
 def laplace_covariance(log_posteriors: LogDensities, mode: np.ndarray) -> Float[np.ndarray, "k k"]:
-    """The inverse curvature at `mode`, by differences, and no wider than the prior."""
-    step, (i, j) = 10 * _DIFFERENCE, np.triu_indices(len(mode))
-    moves = step * (np.eye(len(mode))[i] + np.eye(len(mode))[j])
-    logs = np.maximum(log_posteriors(mode + np.vstack([0 * mode, moves, -moves])), -1e12)
-    bends = np.zeros((len(mode),) * 2)
-    bends[i, j] = bends[j, i] = 2 * logs[0] - np.add(*np.split(logs[1:], 2))
-    alone = np.diag(bends) / 4
-    spectrum, axes = np.linalg.eigh((bends - alone - alone[:, None]) / (2 * step**2))
-    return axes / np.maximum(spectrum, 1) @ axes.T
+    """The inverse curvature at `mode`, and no wider than the prior.
+
+    Each round takes differences along the axes that the last one found, over about one deviation.
+    """
+    (i, j), axes = np.triu_indices(len(mode)), _DIFFERENCE * np.eye(len(mode))
+    for _ in range(_CURVATURE_ROUNDS if len(mode) else 0):
+        moves = (axes[i] + axes[j]) / 2
+        logs = np.maximum(log_posteriors(mode + np.vstack([0 * mode, moves, -moves])), -1e12)
+        bends = np.zeros_like(axes)
+        bends[i, j] = bends[j, i] = 2 * logs[0] - np.add(*np.split(logs[1:], 2))
+        alone = np.diag(bends)
+        spectrum, turns = np.linalg.eigh(2 * bends - (alone + alone[:, None]) / 2)
+        axes = (turns / np.sqrt(np.maximum(np.abs(spectrum), _GROWTH**-2))).T @ axes
+        _, sizes, turns = np.linalg.svd(axes)
+        axes = np.minimum(sizes, 1)[:, None] * turns
+    return axes.T @ axes

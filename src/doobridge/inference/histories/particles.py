@@ -58,7 +58,14 @@ class Filters:
     log_products: float
 
     @classmethod
-    def of(cls, grid: Discretised, scores: np.ndarray, cloud: Cloud, unguided: np.ndarray) -> Self:
+    def of(
+        cls,
+        grid: Discretised,
+        scores: np.ndarray,
+        cloud: Cloud,
+        unguided: np.ndarray,
+        has_lattice: bool,
+    ) -> Self:
         """`unguided` is the share for the stretch that ends at each node."""
         guide, earlier, log_products = grid.guide(scores, cloud)
         seen, steps = grid.observations, grid.steps
@@ -84,7 +91,7 @@ class Filters:
         )
         lattices = padded(lattices, size + 1)
         lattices, before = corrections(
-            guide, earlier, padded(steps.sources), count, lattices, scores
+            guide, earlier, padded(steps.sources), count, lattices, scores if has_lattice else None
         )
         stretches = Stretch(
             padded(np.append(True, closes[:-1])), padded(closes), padded(shares), earlier, before
