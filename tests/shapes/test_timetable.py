@@ -24,7 +24,8 @@ def labelled(**columns):
     ],
 )
 def test_times_as_people_write_them(cells, times):
-    assert list(timetable(labelled(Age=cells), "age").times.values()) == times
+    found = timetable(labelled(Age=cells), "age").times
+    assert [found[name] for name in sorted(found)] == times
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ from typer import Argument, Context, Option
 
 import doobridge as db
 from doobridge.cli import drawing, histories, options, outputs
-from doobridge.cli.histories import Request, Suffix, say
+from doobridge.cli.histories import Suffix, say
 from doobridge.cli.inputs import open_file
+from doobridge.cli.studies import Request, Study
 from doobridge.errors import InputError
 from doobridge.shapes import Kind
 from doobridge.shapes.correspondence import Match
@@ -28,12 +29,8 @@ def ancestors(
     specimens: histories.Specimens,
     out: options.Folder = Path("ancestors"),
     metadata: options.Metadata = None,
-    taxon: Annotated[
-        str | None, Option(help="The label that names each specimen's tip; by default, found.")
-    ] = None,
-    which_tree: Annotated[
-        int | None, Option(min=1, help="In a file of several trees, the one to use, from 1.")
-    ] = None,
+    taxon: histories.Taxon = None,
+    which_tree: histories.WhichTree = None,
     layout: options.Layout = None,
     part: options.Part = None,
     kind: options.ShapeKind = None,
@@ -84,16 +81,8 @@ def ancestors(
     films = {_film(plain[node], node): node for node in animated}
     names = [*exports, *pictures, *(films or ["descent.gif"]), *histories.common_names(figures)]
     with outputs.opened(context, out, "result", names) as output:
-        tips = {own: ready.stack(members) for own, members in found.members.items()}
-
-        def verb(process: "db.Process", **keywords: Any) -> "db.History":
-            return db.reconstruct(
-                process, phylogeny, tips, clades=clades, groups=groups, **keywords
-            )
-
-        history, summary = histories.solved(
-            verb, ready, phylogeny.depths.max(), request, output, "SHAPES --tree TREE"
-        )
+        study = Study.on_tree(phylogeny, found.members, ready, clades=clades, groups=groups)
+        history, summary = study.solved(request, output.staging.checkpoints)
         write = partial(write_ancestors, history=history, level=level)
         files: Writers = dict.fromkeys(exports, partial(write, closed=ready.kind is Kind.CLOSED))
         files[pictures[0]] = lambda path: db.plots.phylogeny(history, level=level, **how).savefig(

@@ -11,8 +11,9 @@ from typer import Context, Option
 
 import doobridge as db
 from doobridge.cli import drawing, histories, options, outputs
-from doobridge.cli.histories import Request, Suffix, say
+from doobridge.cli.histories import Suffix, say
 from doobridge.cli.inputs import open_file
+from doobridge.cli.studies import Request, Study
 from doobridge.errors import InputError
 from doobridge.shapes import Kind
 from doobridge.shapes.correspondence import Match
@@ -30,12 +31,9 @@ def series(
     context: Context,
     specimens: histories.Specimens,
     out: options.Folder = Path("series"),
-    time: Annotated[str | None, Option(help="The label that holds each specimen's time.")] = None,
+    time: histories.Time = None,
     metadata: options.Metadata = None,
-    individual: Annotated[
-        str | None,
-        Option(help="The label that tells individuals apart, or none; by default, found."),
-    ] = None,
+    individual: histories.Individual = None,
     at: Annotated[
         list[float] | None, Option(help="A further time at which to give the shape.")
     ] = None,
@@ -70,7 +68,7 @@ def series(
     shapes = open_file(specimens, False, metadata, part, layout)
     table = timetable(shapes, time, individual)
     say(*table.notes)
-    names = sorted(table.times, key=table.times.__getitem__)
+    names = list(table.times)
     times = np.array([table.times[name] for name in names])
     whose = table.individuals and [table.individuals[name] for name in names]
     members: dict[str, list[str]] = {}
@@ -92,14 +90,8 @@ def series(
     with outputs.opened(
         context, out, "result", claimed + histories.common_names(figures)
     ) as output:
-
-        def verb(process: "db.Process", **keywords: Any) -> "db.Series":
-            keywords |= {"at": wanted, "individuals": whose, "groups": groups, "trend": has_trend}
-            return db.smooth(process, times, ready.stack(names), **keywords)
-
-        result, summary = histories.solved(
-            verb, ready, np.ptp(times), request, output, f"SHAPES --time {table.time}"
-        )
+        study = Study.in_time(table, ready, groups=groups, trend=has_trend)
+        result, summary = study.solved(request, output.staging.checkpoints, at=wanted)
         is_closed = ready.kind is Kind.CLOSED
         course = list(_summaries("", {}, result, result.mean, level, is_closed))
         files: Writers = {

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 
+from doobridge.numerics.formulas import spaced
 from doobridge.numerics.geometry import farthest_first
 from doobridge.plots.canvas import SPREAD, Canvas, Parts, legend
 from doobridge.plots.spread import region
@@ -21,6 +22,8 @@ from doobridge.validation import arguments
 BAND, REFERENCE = "#a5cbd6", "0.72"
 # More dots than these merge into a blot at the size of a glyph.
 _MOST_DOTS = 150
+# A band is smooth, and looks the same on this many of a curve's points.
+_BAND_POINTS = 250
 
 
 @final
@@ -85,7 +88,9 @@ class Glyphs:
         """The mean and the band of `(n, points, d)` draws."""
         flat = self.placed(draws, centre, width)
         if len(flat) > 1:
-            band = region(self.canvas, flat, self.level)
+            is_curve = self.canvas.kind is not Kind.LANDMARKS
+            coarse = flat[:, spaced(flat.shape[1], _BAND_POINTS)] if is_curve else flat
+            band = region(self.canvas, coarse, self.level)
             axes.add_artist(PathPatch(band, color=BAND, linewidth=0.2, zorder=3))
         self.canvas.draw(axes, flat.mean(axis=0)[None], weight, color=colour, zorder=5)
 

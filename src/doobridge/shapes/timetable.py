@@ -22,7 +22,7 @@ _AGO = re.compile(r"\b(ma|mya|ka|kya|bp|ago)\b")
 @final
 @dataclass(frozen=True)
 class Timetable:
-    """times: for each specimen that has one. individuals: whose each is, if there are several.
+    """times: for each specimen that has one, in their order. individuals: whose each is.
 
     `time` and `individual` are the labels that were used, and `notes` say so in words.
     """
@@ -60,6 +60,7 @@ def timetable(shapes: Shapes, time: str | None = None, individual: str | None = 
     columns = labels_of(shapes)
     time = label_called(time, shapes, "--time") if time else _time_label(columns, shapes.source)
     times, notes = _times(time, columns[time])
+    times = dict(sorted(times.items(), key=lambda item: item[1]))
     if len(set(times.values())) < 2:
         raise InputError(f"--time {time}: a series needs specimens at two or more times")
     if undated := tuple(name for name in shapes if name not in times):

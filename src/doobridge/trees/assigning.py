@@ -44,7 +44,7 @@ class Assignment:
         unmatched = self.matching.unmatched
         return {
             "matched_by": self.by,
-            "specimens": self.members,
+            "members": self.members,
             "left_out": self.left_out,
             # The search for each is as long as the tree, and nobody mends hundreds by hand.
             "unmatched": dict.fromkeys(unmatched)
