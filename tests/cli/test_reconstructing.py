@@ -59,7 +59,9 @@ def test_the_exported_means_are_those_of_generalised_least_squares(run):
     assert "Sampler: closed form" in said
     assert "Model: 95% regions cover" in said
     assert Image.open("ancestors/descent.gif").n_frames > 30
-    assert sorted(path.name for path in Path("ancestors").iterdir()) == sorted(summary["files"])
+    assert sorted(path.name for path in Path("ancestors").iterdir()) == sorted(
+        [*summary["files"], "summary.json"]
+    )
 
 
 @pytest.mark.usefixtures("_no_figures")
@@ -74,7 +76,7 @@ def test_raw_poses_change_nothing_and_a_new_result_replaces_the_old(run):
         means.append(np.vstack(list(db.read_shapes("ancestors/ancestors.tps").values())))
     np.testing.assert_allclose(db.procrustes(means[1], means[0])(means[1]), means[0], atol=1e-3)
     kept = sorted(path.name for path in Path("ancestors").iterdir())
-    assert kept == sorted(summary_of("ancestors")["files"])
+    assert kept == sorted([*summary_of("ancestors")["files"], "summary.json"])
 
 
 @pytest.mark.slow

@@ -81,11 +81,12 @@ class Study:
     """`verb` is `reconstruct` or `smooth` with its data, and `test` its held-out test with them.
 
     `design` has the verb's keywords that describe the data, and `extras` those that add to the
-    process, such as rates or a trend.
+    process, such as rates or a trend. It `has_replicates` if several specimens share a node.
     """
 
     ready: Pooled
     duration: float
+    has_replicates: bool
     verb: Callable[..., Any]
     test: Callable[..., "HeldOut"]
     design: dict[str, Any]
@@ -97,9 +98,13 @@ class Study:
     ) -> "Study":
         from doobridge.model.histories.held_out import held_out_tips
 
-        data: dict[str, Any] = {"tree": tree, "tips": {tip: ready.stack(own) for tip, own in members.items()}}
+        data: dict[str, Any] = {
+            "tree": tree,
+            "tips": {tip: ready.stack(own) for tip, own in members.items()},
+        }
         verbs = partial(db.reconstruct, **data), partial(held_out_tips, **data)
-        return cls(ready, float(tree.depths.max()), *verbs, _design(ready), extras)
+        has_replicates = max(map(len, members.values())) > 1
+        return cls(ready, float(tree.depths.max()), has_replicates, *verbs, _design(ready), extras)
 
     @classmethod
     def in_time(cls, table: Timetable, ready: Pooled, **extras: Any) -> "Study":
@@ -109,8 +114,15 @@ class Study:
         data: dict[str, Any] = {"times": times, "values": ready.stack(table.times)}
         verbs = partial(db.smooth, **data), partial(held_out_times, **data)
         whose = table.individuals and list(table.individuals.values())
+        # Without individuals, specimens of one time show how much they vary.
+        has_replicates = not whose and len(np.unique(times)) < len(times)
         return cls(
-            ready, float(np.ptp(times)), *verbs, _design(ready) | {"individuals": whose}, extras
+            ready,
+            float(np.ptp(times)),
+            has_replicates,
+            *verbs,
+            _design(ready) | {"individuals": whose},
+            extras,
         )
 
     def solved(
@@ -128,7 +140,7 @@ class Study:
             summary["validation"] = untested(str(error))
         tell_evidence(str(result.diagnostics), summary["validation"])
         if request.compare:
-            summary["comparison"] = _compared(self._rivals(request))
+            summary["comparison"] = _compared(self._rivals(model, result, request))
         return result, summary
 
     def chosen(self, request: Request) -> tuple[Candidate, dict[str, Any]]:
@@ -178,11 +190,18 @@ class Study:
     def _is_function(self) -> bool:
         return next(iter(self.ready.values.values())).shape[-1] == 1
 
-    def _rivals(self, request: Request) -> list[dict[str, Any]]:
+    def _rivals(self, own: Candidate, result: "Result", request: Request) -> list[dict[str, Any]]:
         """Not a learned flow: it has seen the data, so its likelihood would flatter it."""
-        names = ["brownian", "ou"] + ["kunita"] * (not self._is_function)
-        models = [self._candidate(ProcessOptions.of(name), request.noise) for name in names]
-        return [_scored(own.name, self.fit(own, request, n=2, chains=False)) for own in models]
+        rows = []
+        for name in ["brownian", "ou"] + ["kunita"] * (not self._is_function):
+            model, fitted = self._candidate(ProcessOptions.of(name), request.noise), result
+            if (model.name, model.infer) != (own.name, own.infer):
+                needs_chains = model.is_flow and not (
+                    request.linearised or self.extras.get("trend")
+                )
+                fitted = self.fit(model, request, n=2, chains=needs_chains)
+            rows.append(_scored(name, fitted))
+        return rows
 
     def _candidate(
         self, options: ProcessOptions, noise: float | None, flow: Any = None, is_plain: bool = False
@@ -209,6 +228,9 @@ class Study:
         # A user's own process has no options, so its numbers are all first guesses.
         names = names or tuple(key for key, own in vars(process).items() if isinstance(own, float))
         infer = [own for own in names if own not in options.given] + ["noise"] * (noise is None)
+        # Under white noise, a specimen's own variation would be the same thing as its noise.
+        if noise is None and self.has_replicates and (name == "learned" or "length" in names):
+            infer.append("variation")
         return Candidate(name, process, tuple(infer), spread / 4 if noise is None else noise)
 
 
