@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -125,3 +126,13 @@ def test_a_run_that_fails_late_leaves_the_earlier_result_whole(run, monkeypatch)
     monkeypatch.setattr(reconstructing, "_save_descent", full)
     assert run(f"{command} --seed 1")[0] == 2
     assert {path: path.read_bytes() for path in Path("ancestors").iterdir()} == before
+
+
+@pytest.mark.slow
+def test_the_tutorial_ends_with_ancestors_that_do_not_cross_themselves(run):
+    page = (Path(__file__).parents[2] / "docs/tutorial.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    code, said = run(re.search(r"^doobridge (ancestors .*)", page, re.MULTILINE)[1])
+    assert code == 0, said
+    assert not db.crosses_itself(np.load("history/ancestors.npz")["values"]).any()
+    assert summary_of("history")["diagnostics"]["r_hat"] < 1.05
