@@ -51,7 +51,12 @@ def many_tips(options):
     heading("Brownian motion at scale", "data", "points", "noise's length", "yardsticks", "GB")
     random = np.random.default_rng(0)
     db.reconstruct(db.Brownian(1), tree := random_tree(3, random), {tree.tips[0]: [[0.0]]})
-    for tips, points, length in ((500, 100, None), (5000, 100, None), (500, 100, 0.05), (500, 1000, 0.05)):
+    for tips, points, length in (
+        (500, 100, None),
+        (5000, 100, None),
+        (500, 100, 0.05),
+        (500, 1000, 0.05),
+    ):
         tree = random_tree(tips, random)
         data = at_tips(tree, brownian_history(tree, (points, 2), random))
         with Measured() as cost:
@@ -86,27 +91,55 @@ def geometric_history(tips, points, n, seed=0):
 
 
 def geometric_tree(options):
-    heading("The geometric field on a tree", "tips", "draws", "means: RMS, worst", "spreads", "R-hat", "gradients")
+    heading(
+        "The geometric field on a tree",
+        "tips",
+        "draws",
+        "means: RMS, worst",
+        "spreads",
+        "R-hat",
+        "gradients",
+    )
     history, *errors = geometric_history(6, 16, 1000)
     errors = [f"{np.sqrt(np.mean(x**2)):.3f}, {np.abs(x).max():.3f}" for x in errors]
     row(6, 1000, *errors, f"{history.diagnostics['r_hat']:.2f}", history.diagnostics["gradients"])
 
 
 _SIDES = np.repeat([-1.0, 1.0], 15)
-# The drift, the noise's size, the start, the gap between observations, their noise, the lattice, and
-# the true values if they are not simulated.
+# The drift, the noise's size, the start, the gap between observations, their noise, the lattice,
+# and the true values if they are not simulated.
 SERIES = {
     "well": (lambda x: 4 * x * (1 - x**2), lambda x: 1.0, -1, 0.5, 0.3, (-2.5, 2.5), None),
     "long well, crossed once": (lambda x: x - x**3, lambda x: 0.3, -1, 4, 0.2, (-2, 2), _SIDES),
-    "vague data, flat start": (lambda x: x - x**3, lambda x: 0.5, None, 2, 0.7, (-2.5, 2.5), _SIDES),
-    "Cox-Ingersoll-Ross": (lambda x: 0.2 - 2 * x, lambda x: 0.5 * x**0.5, 0.1, 0.5, 0.02, (0, 1), None),
+    "vague data, flat start": (
+        lambda x: x - x**3,
+        lambda x: 0.5,
+        None,
+        2,
+        0.7,
+        (-2.5, 2.5),
+        _SIDES,
+    ),
+    "Cox-Ingersoll-Ross": (
+        lambda x: 0.2 - 2 * x,
+        lambda x: 0.5 * x**0.5,
+        0.1,
+        0.5,
+        0.02,
+        (0, 1),
+        None,
+    ),
 }
 
 
 def scalar_series(name, n, seed=0):
     """A function that smooths 30 observations, and one that measures its result's four errors."""
     drift, size, start, gap, noise, ends, values = SERIES[name]
-    random, times, lattice = np.random.default_rng(seed), gap * np.arange(1, 31), np.linspace(*ends, 601)
+    random, times, lattice = (
+        np.random.default_rng(seed),
+        gap * np.arange(1, 31),
+        np.linspace(*ends, 601),
+    )
     if values is None:
         values = references.euler_series(drift, lambda x: size(np.abs(x)), start, times, random)
     values, at = values + noise * random.normal(size=30), gap * np.arange(2, 61) / 2
@@ -114,10 +147,14 @@ def scalar_series(name, n, seed=0):
     def smoothed(scale=1):
         process = db.SDE(lambda t, x, s: drift(x), lambda t, x, s, dw: scale * size(x) * dw)
         first = None if start is None else [[start]]
-        return db.smooth(process, times, values[:, None, None], start=first, noise=noise, at=at, n=n, seed=seed)
+        return db.smooth(
+            process, times, values[:, None, None], start=first, noise=noise, at=at, n=n, seed=seed
+        )
 
     def errors(series):
-        laws, log = references.lattice_smoother(drift, size, lattice, start, times, values, noise, at)
+        laws, log = references.lattice_smoother(
+            drift, size, lattice, start, times, values, noise, at
+        )
         found = references.errors_on_lattice(series.values[..., 0, 0], lattice, laws)
         return *found, abs(series.log_likelihood.value - log)
 
@@ -131,7 +168,11 @@ def fitzhugh_nagumo(count, noise, n, seed=0):
         v, w = x[..., 0], x[..., 1]
         return xp.stack([(v - w - v**3 - 0.8) / 0.1, 1.5 * v - w], axis=-1)
 
-    random, times, size = np.random.default_rng(seed), np.arange(1, count + 1) / 10, np.array([[0, 0.3]])
+    random, times, size = (
+        np.random.default_rng(seed),
+        np.arange(1, count + 1) / 10,
+        np.array([[0, 0.3]]),
+    )
     truth = references.euler_series(drift, lambda x: size, [[-1, -1]], times, random, 1e-4)
     values = truth + random.normal(size=truth.shape) * [noise, np.nan]
     process = db.SDE(lambda t, x, s: drift(x, jnp), lambda t, x, s, dw: size * dw[0], 1)
@@ -146,12 +187,19 @@ def series(options):
         with Measured() as cost:
             (found := smoothed()).log_likelihood  # noqa: B018
         row(name, *(f"{error:.3f}" for error in errors(found)), f"{cost.yardsticks:.0f}")
-    heading("FitzHugh-Nagumo, 100 observations of X", "paths", "ESS", "RMS z of the truth", "yardsticks")
+    heading(
+        "FitzHugh-Nagumo, 100 observations of X", "paths", "ESS", "RMS z of the truth", "yardsticks"
+    )
     smoothed, truth = fitzhugh_nagumo(100, 0.1, 1000)
     with Measured() as cost:
         found = smoothed()
     scores = (found.values.mean(axis=0) - truth) / found.values.std(axis=0)
-    row(1000, found.diagnostics["ess"], f"{np.sqrt(np.mean(scores**2)):.2f}", f"{cost.yardsticks:.0f}")
+    row(
+        1000,
+        found.diagnostics["ess"],
+        f"{np.sqrt(np.mean(scores**2)):.2f}",
+        f"{cost.yardsticks:.0f}",
+    )
 
 
 def flow_problem(tips, points, values, random, tree=None):
@@ -164,7 +212,9 @@ def flow_problem(tips, points, values, random, tree=None):
 
 def features(shapes, reference):
     """Each point's position after Procrustes alignment, and the turning angle there."""
-    points, onto = (x @ [1, 1j] - (x @ [1, 1j]).mean(-1, keepdims=True) for x in (shapes, reference))
+    points, onto = (
+        x @ [1, 1j] - (x @ [1, 1j]).mean(-1, keepdims=True) for x in (shapes, reference)
+    )
     turn = np.sum(points.conj() * onto, axis=-1, keepdims=True)
     points = points * turn / np.abs(turn) / np.linalg.norm(points, axis=-1, keepdims=True)
     edges = np.roll(points, -1, -1) - points
@@ -182,7 +232,10 @@ def flow_ranks(seed, tips=8, points=14, **options):
     inner = np.flatnonzero(~tree.is_tip)[1:]
     drawn, true = (features(x, states[0]) for x in (history.values[:, inner], states[inner]))
     ranks = {name: np.mean(history.parameters[name] < truth[name]) for name in truth}
-    return ranks | {name: np.mean(x < y, axis=0) for name, x, y in zip(("positions", "curvatures"), drawn, true, strict=True)}
+    return ranks | {
+        name: np.mean(x < y, axis=0)
+        for name, x, y in zip(("positions", "curvatures"), drawn, true, strict=True)
+    }
 
 
 def print_coverage(title, found):
@@ -190,7 +243,13 @@ def print_coverage(title, found):
     for name in found[0]:
         ranks = np.array([np.ravel(own[name]) for own in found])
         each = [np.mean(np.abs(ranks - 0.5) <= level / 2, axis=1) for level in (0.5, 0.9)]
-        row(name, *(f"{x.mean():.2f} ± {x.std() / len(x) ** 0.5:.2f}" for x in (*each, ranks.mean(axis=1))))
+        row(
+            name,
+            *(
+                f"{x.mean():.2f} ± {x.std() / len(x) ** 0.5:.2f}"
+                for x in (*each, ranks.mean(axis=1))
+            ),
+        )
 
 
 def flow_calibration(options):
@@ -202,14 +261,27 @@ def flow_calibration(options):
 
 def flow_speed(options):
     """With hyperiax installed, its sampler then gets the same processor time."""
-    heading("30 tips of 20 landmarks, with parameters", "sampler", "R-hat", "ESS", "CPU seconds", "yardsticks")
+    heading(
+        "30 tips of 20 landmarks, with parameters",
+        "sampler",
+        "R-hat",
+        "ESS",
+        "CPU seconds",
+        "yardsticks",
+    )
     truth = {"amplitude": 0.2, "length": 0.6, "noise": 0.01}
     tree, states, data = flow_problem(30, 20, truth, random := np.random.default_rng(0))
     with Measured() as cost:
         began = time.process_time()
         history = db.reconstruct(db.KunitaFlow(1, 1), tree, data, infer=PARAMETERS, aligned=True)
         seconds, found = time.process_time() - began, history.diagnostics
-    row("doobridge", f"{found['r_hat']:.2f}", found["ess"], f"{seconds:.0f}", f"{cost.yardsticks:.0f}")
+    row(
+        "doobridge",
+        f"{found['r_hat']:.2f}",
+        found["ess"],
+        f"{seconds:.0f}",
+        f"{cost.yardsticks:.0f}",
+    )
     try:
         from benchmark.tree_peer import hyperiax_chains
     except ImportError:

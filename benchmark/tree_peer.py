@@ -31,7 +31,9 @@ def hyperiax_chains(tree, root, noisy, truth, seconds):
     def size(t, x, values):
         points = x.reshape(root.shape) / values[1]
         kernel = jnp.exp(-jnp.sum((points[:, None] - points[None]) ** 2, axis=2) / 2)
-        return values[0] * jnp.kron(jnp.linalg.cholesky(kernel + 1e-4 * jnp.eye(len(root))), jnp.eye(2))
+        return values[0] * jnp.kron(
+            jnp.linalg.cholesky(kernel + 1e-4 * jnp.eye(len(root))), jnp.eye(2)
+        )
 
     backward = bffg.continuous_bf_sweep(_STEPS, None, None, size)
     forward = bffg.continuous_fg_sweep(_STEPS, lambda t, x, _: 0 * x, size, None, None, size)
@@ -40,7 +42,9 @@ def hyperiax_chains(tree, root, noisy, truth, seconds):
     def filtered(logs):
         values, first = jnp.exp(logs), jnp.asarray(root.ravel())
         how = {"d": root.size, "n_steps": _STEPS, "root_val": first}
-        state = backward(bffg.init_continuous_tree(empty, tips, values[2] ** 2, **how), params=values)
+        state = backward(
+            bffg.init_continuous_tree(empty, tips, values[2] ** 2, **how), params=values
+        )
         return state, state.log_norm[0] + first @ (state.ptnl_v[0] - state.prec_v[0] @ first / 2)
 
     @jax.jit

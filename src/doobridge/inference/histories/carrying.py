@@ -7,6 +7,7 @@ points.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Int
 
 from doobridge.domains import Circle
-from doobridge.inference.histories import gaussian
+from doobridge.inference.histories import chains, gaussian
 from doobridge.inference.histories.chains import Run
 from doobridge.inference.histories.flow import Course
 from doobridge.inference.histories.modal import Modal
@@ -25,7 +26,7 @@ from doobridge.inference.histories.posterior import Posterior, States
 from doobridge.numerics.geometry import farthest_first
 from doobridge.processes.brownian import Brownian
 from doobridge.processes.flows.base import Flow
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled_along_paths
 from doobridge.shapes import outlines
 from doobridge.validation import limits
 
@@ -59,25 +60,28 @@ def carried(
     """`few` is the posterior of the control `points`, whose histories are `course`."""
     what = f"{run.n} histories of {seen.size} values"
     limits.fit_in_memory(24 * run.n * len(seen.parents) * seen.size, what, "ask for fewer draws")
-    origin = seen.origin.reshape(-1, seen.d)
+    origin, steps = seen.origin.reshape(-1, seen.d), course.steps
+    # A first step takes the origin to the root.
+    reads, writes = np.append(0, steps.reads), np.append(0, steps.writes)
 
     def moved(
-        values: Values, shapes: np.ndarray, before: np.ndarray, moves: np.ndarray
+        values: Values, shapes: np.ndarray, before: np.ndarray, after: np.ndarray, *slots: Any
     ) -> np.ndarray:
-        flow = parameters.process_at(values)
-        how = before.reshape(-1, seen.d), moves.reshape(-1, columns)
+        how = (
+            before.reshape(len(before), -1, seen.d),
+            (after - before).reshape(len(before), -1, columns),
+        )
         with jax.enable_x64(True):
-            return np.asarray(_carried(flow, shapes.reshape(-1, seen.d), *how)).ravel()
+            return np.asarray(
+                _carried(parameters.process_at(values), shapes, *how, *slots)
+            ).reshape(len(before), -1)
 
-    states = np.empty((run.n, len(seen.parents), seen.size))
-    for own, values, history in zip(states, few.draws, course.states, strict=True):
-        own[0] = moved(values, origin, origin[points], history[0] - origin[points].ravel())
-        for node, rows in enumerate(course.branches, 1):
-            shape = own[seen.parents[node]]
-            for start, end in zip(history[rows[:-1]], history[rows[1:]], strict=True):
-                shape = moved(values, shape, start, end - start)
-            own[node] = shape
-        own[:] = seen.posed(own)
+    def history(j: int) -> np.ndarray:
+        path, slots = course.states[j], np.tile(origin, (steps.slots, 1, 1))
+        before = np.vstack([origin[points].ravel(), path[steps.sources]])
+        return seen.posed(moved(few.draws[j], slots, before, path, reads, writes)[steps.rows])
+
+    states = np.array(chains.at_once(history, run.n))
     _add_detail(seen, states, few.best, run)
     states = seen.matched(seen.posed(states), parameters.is_exact)
 
@@ -86,8 +90,9 @@ def carried(
         own = few.states(np.array([seen.parents[node], node]))
         shares, path = few.inside(node, own)
         lines, paths = (x[:, :1] + shares[:, None] * np.diff(x, axis=1) for x in (own, ends))
-        for j, i in np.ndindex(paths.shape[:2]):
-            paths[j, i] = moved(few.draws[j], paths[j, i], lines[j, i], path[j, i] - lines[j, i])
+        each, shapes = np.arange(len(shares)), paths.reshape(*paths.shape[:2], -1, seen.d)
+        for j, values in enumerate(few.draws):
+            paths[j] = moved(values, shapes[j], lines[j], path[j], each, each)
         return shares, seen.posed(paths)
 
     evidence = {**few.diagnostics.evidence, "control_points": len(points)}
@@ -110,22 +115,17 @@ def untangled(seen: Observations, parameters: Parameters, found: Posterior) -> P
     def mended(states: States) -> States:
         return outlines.untangled(states.reshape(-1, *seen.shape), farthest).reshape(states.shape)
 
+    def finished(nodes: np.ndarray, states: States) -> States:
+        is_known = parameters.is_exact & seen.pooled.counts[nodes].any(axis=1)
+        is_known |= (nodes == 0) & (seen.root is not None)
+        states[:, ~is_known] = mended(states[:, ~is_known]) if not is_known.all() else 0
+        return states
+
     def inside(node: int, ends: States) -> tuple[np.ndarray, States]:
         shares, path = found.inside(node, ends)
         return shares, mended(path)
 
-    before = found.states(np.arange(len(seen.parents)))
-    states = seen.matched(mended(before), parameters.is_exact)
-    states[:, 0] = states[:, 0] if seen.root is None else seen.root
-    evidence = {
-        **found.diagnostics.evidence,
-        "untangled": int(np.any(states != before, axis=2).sum()),
-    }
-    evidence["crossing"] = int(outlines.crosses_itself(states.reshape(-1, *seen.shape)).sum())
-    diagnostics = replace(found.diagnostics, evidence=evidence)
-    return replace(
-        found, states=lambda nodes: states[:, nodes], inside=inside, diagnostics=diagnostics
-    )
+    return replace(found, inside=inside, finished=finished)
 
 
 def _add_detail(seen: Observations, states: States, best: Values, run: Run) -> None:
@@ -157,19 +157,26 @@ def _add_detail(seen: Observations, states: States, best: Values, run: Run) -> N
         own += Modal(misses, parameters).moments(values)[0]
 
 
-@compiled
+@compiled_along_paths
 def _carried(
     flow: Flow,
-    shape: Float[Array, "points d"],
-    before: Float[Array, "controls d"],
-    moves: Float[Array, "rows columns"],
-) -> Array:
-    rows = len(moves)
+    slots: Float[Array, "slots points d"],
+    befores: Float[Array, "steps controls d"],
+    moves: Float[Array, "steps rows columns"],
+    reads: Int[Array, " steps"],
+    writes: Int[Array, " steps"],
+) -> Float[Array, "steps points d"]:
+    """Each step takes the shape in one slot along with the controls' move, into another."""
+    rows = moves.shape[1]
 
-    def kernel(points: Array) -> Array:
-        found = flow.kernel(points, before)
-        return found[:, 0, :, 0] if rows == len(before) else found.reshape(points.size, rows)
+    def advance(slots: Any, step: Any) -> tuple[Any, Any]:
+        before, move, read, write = step
+        kernel = flow.kernel(jnp.vstack([before, slots[read]]), before)
+        kernel = kernel[:, 0, :, 0] if rows == len(before) else kernel.reshape(-1, rows)
+        factor = jnp.linalg.cholesky(kernel[:rows] + _SMOOTHING * flow.amplitude**2 * jnp.eye(rows))
+        shape = slots[read] + (kernel[rows:] @ cho_solve((factor, True), move)).reshape(
+            slots.shape[1:]
+        )
+        return slots.at[write].set(shape), shape
 
-    factor = jnp.linalg.cholesky(kernel(before) + _SMOOTHING * flow.amplitude**2 * jnp.eye(rows))
-    weights = cho_solve((factor, True), moves)
-    return shape + (kernel(shape) @ weights).reshape(shape.shape)
+    return jax.lax.scan(advance, slots, (befores, moves, reads, writes))[1]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from doobridge.errors import DivergenceError
 from doobridge.inference.histories import gaussian
@@ -33,10 +33,10 @@ _CLOUD = 28
 
 
 class Course(NamedTuple):
-    """Histories before they are posed, with every step, and the rows on the branch to each node."""
+    """Histories before they are posed, with a row for every step."""
 
     states: Float[np.ndarray, "n rows values"]
-    branches: list[Int[np.ndarray, " rows"]]
+    steps: Steps
 
 
 def columns_of(seen: Observations, flow: Flow) -> int:
@@ -73,7 +73,7 @@ def posterior(solver: gaussian.Filter, columns: int, run: Run) -> tuple[Posterio
     sampler = Sampler(guide, watch, parameters.advice, run)
     with jax.enable_x64(True):
         scores, histories, evidence = sampler.sample(mode, spread, cloud)
-    course = Course(seen.origin + histories, [steps.along(k) for k in range(1, len(steps.rows))])
+    course = Course(seen.origin + histories, steps)
     states = seen.matched(seen.posed(course.states[:, steps.rows]), parameters.is_exact)
     best = np.median(scores, axis=0)
     draws = [parameters.at(row) for row in scores]

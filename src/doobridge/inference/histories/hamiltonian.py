@@ -223,6 +223,7 @@ class Sampler:
         """Adapt the step, and then the axes or the guide."""
         number, axes, landscapes = int(state["round"]), state["axes"], self._landscapes(state)
         (moves, is_remade), k = _WARM_UP[number], len(axes)
+        directions = np.vstack([axes, state.get("shears", axes[:0])])
 
         def warm(chain: int) -> tuple[Any, ...]:
             at, random = landscapes[chain].at, self._run.random(10, number, chain)
@@ -241,8 +242,8 @@ class Sampler:
                         break
                 points.append(point)
                 steps.append(step := min(step, 1.0))
-                if move >= moves // 3 and not is_remade:
-                    nudged = [at(point.position + _NUDGE * axis) for axis in axes]
+                if move >= moves // 3 and move % 2 and not is_remade:
+                    nudged = [at(point.position + _NUDGE * way) for way in directions]
                     if all(near.log > -np.inf for near in nudged):
                         bends.append([(point.gradient - near.gradient) / _NUDGE for near in nudged])
             return points[moves // 3 :], np.log(steps[moves // 2 :]).mean(), bends, spent
@@ -257,8 +258,7 @@ class Sampler:
             new |= {"cloud": np.array([p.history for p in every]), "guides": state["guides"] + 1}
             new["positions"] = self._starts(new, new["positions"][:, :k])
         elif k and (measured := [bend for own in bends for bend in own]):
-            is_last = number + 1 == len(_WARM_UP) or _WARM_UP[number + 1][1]
-            new["axes"] = _fitted_axes(axes, np.mean(measured, axis=0), not is_last)
+            new["axes"], new["shears"] = _fitted_axes(k, directions, np.mean(measured, axis=0))
         return new
 
     def _sampled(self, state: Progress) -> Progress:
@@ -298,15 +298,21 @@ class Sampler:
         return new | {"gradients": gradients, "share": 1 - 0.8 * (1 - found.share(run))}
 
 
-def _fitted_axes(axes: np.ndarray, bends: np.ndarray, is_sheared: bool) -> np.ndarray:
-    """Axes of one curvature, from the Hessian's product with each of the present ones.
+def _fitted_axes(
+    k: int, directions: np.ndarray, bends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Axes of one curvature, and unit shears to try next, from the Hessian's products `bends`.
 
-    The Hessian of `z` is about the identity, so its part of that product is what the shear lacks.
+    The `directions` are the `k` axes and then the shears that were tried. Each axis takes the mix
+    of those that makes it flattest. What then still pulls on `z` is the next to try.
     """
-    k = len(axes)
+    curvature = (directions @ bends.T + bends @ directions.T) / 2
+    # The Hessian of `z` is about the identity, so less than this is an error of measurement.
+    spectrum, turns = np.linalg.eigh(curvature[k:, k:])
+    mix = np.hstack([np.eye(k), -curvature[:k, k:] @ (turns / np.maximum(spectrum, 0.5)) @ turns.T])
+    unit = np.linalg.inv(directions[:k, :k]) @ mix
+    spectrum, turns = np.linalg.eigh(unit @ curvature @ unit.T)
     # No wider than the prior, even where the posterior is not concave.
-    unit = np.linalg.inv(axes[:, :k])
-    curvature = unit @ (axes @ bends.T + bends @ axes.T) @ unit.T / 2
-    spectrum, turns = np.linalg.eigh(curvature)
-    axes = axes - is_sheared * np.pad(bends[:, k:], [(0, 0), (k, 0)]) / 2
-    return (turns / np.sqrt(np.maximum(np.abs(spectrum) / _LIGHTER**2, 1))).T @ unit @ axes
+    scaled = (turns / np.sqrt(np.maximum(np.abs(spectrum) / _LIGHTER**2, 1))).T @ unit
+    shears = np.linalg.qr((scaled @ bends)[:, k:].T)[0].T
+    return scaled @ directions, np.pad(shears, [(0, 0), (k, 0)])

@@ -206,7 +206,7 @@ class Kalman:
         seen, found = self.observations, []
         for values in draws:
             process, state = self.parameters.process_at(values), self._origin.reshape(seen.shape)
-            is_built_in = isinstance(structured(process), AdditiveNoise | Flow)
+            is_built_in = structured(process).known_variance() is not None
             with jax.enable_x64(is_built_in or jax.enable_x64.value):
                 parts = _coefficients(process, state, seen.grid, not is_built_in)
                 slope, shift, factor = (np.asarray(part, float) for part in parts)
@@ -245,7 +245,7 @@ def _rooted(move: np.ndarray, shift: np.ndarray, covariance: np.ndarray) -> tupl
 
 
 def _factor(process: AdditiveNoise | Flow, seen: Observations) -> np.ndarray:
-    if isinstance(process, Flow):
+    if not isinstance(process, AdditiveNoise):
         return flow_factor(process, seen.centre.reshape(-1, seen.d))
     if process.length is None:
         return process.amplitude * np.eye(seen.size)

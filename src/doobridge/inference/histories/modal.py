@@ -28,6 +28,7 @@ from doobridge.inference.histories.observations import Observations
 from doobridge.inference.histories.parameters import Parameters, Values
 from doobridge.inference.histories.posterior import BRANCH_STEPS, States
 from doobridge.inference.histories.pruning import Branches, Pruned, prune
+from doobridge.processes.brownian import AdditiveNoise
 from doobridge.processes.flows.base import Flow
 from doobridge.processes.heat import StochasticHeat
 from doobridge.runtime.devices import compiled
@@ -120,7 +121,7 @@ class Modal:
         values = {**self.parameters.given, **dict(zip(names, shaping, strict=True))}
         process = self.parameters.process_at(values)
         modes: Modes
-        if isinstance(process, Flow):
+        if not isinstance(process, AdditiveNoise):
             factor = flow_factor(process, seen.centre.reshape(-1, seen.d)) / process.amplitude
             modes = Eigenmodes.of_factor(factor, seen.pose)
         elif isinstance(process, StochasticHeat):

@@ -25,6 +25,7 @@ class Posterior:
     inside: within the branch to a node, given the states at its two ends: the shares of its length,
         and the states there.
     draws: the value of every parameter in each draw; `best` is the most likely one.
+    finished: a costly last change to the states at some nodes, for those that are handed out.
     moments: the exact means and variances at all nodes, if the law is Gaussian.
     """
 
@@ -35,6 +36,7 @@ class Posterior:
     diagnostics: Diagnostics
     likelihood: Callable[[], Likelihood]
     moments: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
+    finished: Callable[[Int[np.ndarray, " rows"], States], States] | None = None
 
     def inferred(self, parameters: Parameters) -> list[str]:
         """The names that were asked for, and any that the method added."""

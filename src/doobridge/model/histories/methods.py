@@ -15,6 +15,7 @@ from doobridge.inference.histories.modal import Modal
 from doobridge.inference.histories.observations import Observations
 from doobridge.inference.histories.parameters import Parameters, Prior
 from doobridge.inference.histories.posterior import Posterior
+from doobridge.inference.histories.steps import Steps
 from doobridge.inference.likelihood import Likelihood
 from doobridge.model.histories.arranging import Arranged
 from doobridge.model.histories.options import Options
@@ -24,12 +25,14 @@ from doobridge.processes.checks import check_process
 from doobridge.processes.flows.base import Flow
 from doobridge.processes.heat import StochasticHeat
 from doobridge.processes.problem import Problem
-from doobridge.processes.structure import structured
+from doobridge.processes.structure import General, structured
 from doobridge.storage import container
 from doobridge.validation import limits
 
 # The gain in log likelihood that chance gives one more parameter once in 30,000 times.
 _DECISIVE = 8.0
+# The modes of this many values take a few milliseconds.
+_QUICK_MODES = 256
 
 
 def solved(
@@ -37,8 +40,8 @@ def solved(
 ) -> tuple[Arranged, Parameters, Posterior, Run]:
     """All that a result is made of."""
     seen, process = data.observations, options.process
-    if isinstance(process, Flow):  # one that sits somewhere in space moves into the data's frame
-        process = process.placed_on(seen.origin.reshape(seen.shape))
+    if structured(process) is process:  # one that sits somewhere moves into the data's frame
+        process = structured(process).placed_on(seen.origin.reshape(seen.shape))
     parameters = parameters_of(process, seen, options, has_trend)
     identity = "" if options.checkpoint is None else _identity(seen, parameters, options)
     run = Run(
@@ -65,7 +68,7 @@ def _identity(seen: Observations, parameters: Parameters, options: Options) -> s
         seen.root,
     ]
     parts += [prior.table for prior in parameters.priors.values()] + jax.tree.leaves(process)
-    if not isinstance(structured(process), Flow) and not structured(process).is_linear:
+    if isinstance(structured(process), General):
         parts += affine_parts(process, seen.times.mean(), state, seen.grid, True)
     about = type(process).__name__, seen.domain, seen.reference is None, parameters.given
     arrays = {str(k): np.asarray(part) for k, part in enumerate(parts) if part is not None}
@@ -75,12 +78,13 @@ def _identity(seen: Observations, parameters: Parameters, options: Options) -> s
 
 def _posterior(seen: Observations, parameters: Parameters, run: Run, linearised: bool) -> Posterior:
     process, has_trend = structured(parameters.process), "trend" in parameters.given
-    if isinstance(process, Flow) or process.is_linear:
+    if isinstance(process, Flow):
+        _require_every_value(seen)
+        return _flow(process, seen, parameters, run, linearised or has_trend)
+    if process.is_linear:
         process.dw_shape(seen.grid, seen.d)  # a process refuses here a domain that it has no law on
-        if seen.root is None and not isinstance(process, StochasticHeat):
+        if not isinstance(process, StochasticHeat):
             _require_every_value(seen)
-        if isinstance(process, Flow):
-            return _flow(process, seen, parameters, run, linearised or has_trend)
         return gaussian.posterior(_closed_form(seen, parameters), run, "closed form")
     name = type(parameters.process).__name__
     if has_trend or linearised:
@@ -107,17 +111,17 @@ def _flow(
     process: Flow, seen: Observations, parameters: Parameters, run: Run, is_linearised: bool
 ) -> Posterior:
     columns = flow.columns_of(seen, process)
-    points = carrying.controls(seen, seen.d // columns)
+    # A closed form takes all points, unless it would need new modes of very many for each length.
+    is_whole = is_linearised and ("length" not in parameters.priors or seen.size <= _QUICK_MODES)
+    points = None if is_whole else carrying.controls(seen, seen.d // columns)
     few = seen if points is None else seen.at_points(points)
     solver = _with_detail(few, parameters)
     if is_linearised or len(seen.parents) == 1:
         found = gaussian.posterior(solver, run, "the flow linearised about the mean shape")
         if points is None:
-            return found
-        branches = [
-            np.array(pair) for pair in zip(seen.parents, range(len(seen.parents)), strict=True)
-        ]
-        course = flow.Course(found.states(np.arange(len(seen.parents))), branches[1:])
+            return carrying.untangled(seen, parameters, found)
+        steps = Steps.of(seen.parents, np.ones(len(seen.parents), int))
+        course = flow.Course(found.states(np.append(0, steps.nodes)), steps)
     else:
         _require_chains(run)
         found, course = flow.posterior(solver, columns, run)
@@ -138,7 +142,7 @@ def _flow(
 def _with_detail(seen: Observations, parameters: Parameters) -> Modal | Kalman:
     """Where the data are rougher than a flow and their given noise, the rest is Brownian motion."""
     plain = _closed_form(seen, parameters)
-    if {"noise", "detail"} & parameters.priors.keys() or not seen.spread:
+    if "noise" in parameters.priors or "detail" in parameters.given or not seen.spread:
         return plain
     scale = Prior.half_cauchy(seen.spread / np.sqrt(seen.duration) / 2)
     solvers = plain, _closed_form(seen, parameters.freeing("detail", scale))
@@ -197,7 +201,7 @@ def _require_chains(run: Run) -> None:
 
 
 def _require_every_value(seen: Observations) -> None:
-    if not (is_seen := seen.pooled.counts.any(axis=0)).all():
+    if seen.root is None and not (is_seen := seen.pooled.counts.any(axis=0)).all():
         index = tuple(map(int, np.unravel_index(is_seen.argmin(), seen.shape)))
         raise InputError(
             f"the value at index {index} is never seen, so a flat prior leaves it unbounded: give "

@@ -1,7 +1,6 @@
 """Ancestral states on a tree."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, final
 
 import numpy as np
@@ -34,9 +33,7 @@ class History(Result):
     def __repr__(self) -> str:
         return f"History({self._run.n} draws on {self.tree!r}; {self.diagnostics})"
 
-    @cached_property
-    def values(self) -> Float[np.ndarray, "n nodes *grid d"]:
-        """The draws at every node, in the order of `tree.names`."""
+    def _values(self) -> Float[np.ndarray, "n nodes *grid d"]:
         return self._states(np.arange(len(self.tree)))
 
     @property

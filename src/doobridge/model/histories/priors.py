@@ -16,7 +16,6 @@ from doobridge.inference.histories.parameters import Parameters, Prior
 from doobridge.model.histories.options import VARIATION, Options
 from doobridge.numerics.geometry import radius
 from doobridge.processes.base import Process
-from doobridge.processes.flows.base import Flow
 from doobridge.processes.parameters import with_fields
 from doobridge.processes.structure import General, structured
 from doobridge.shapes.names import listed
@@ -33,13 +32,14 @@ def parameters_of(
         options.priors,
         options.fixed,
     )
+    is_strained = bool(structured(process).strain_rate())
     fields = _fields(process, is_built_in)
     added = [*seen.rates, *(("trend", "bend", "warp") if has_trend else ())]
     known = [
         *fields,
         "noise",
         VARIATION,
-        *(["detail"] if isinstance(process, Flow) else []),
+        *["detail"] * is_strained,
         *added,
     ]
     if unknown := [name for name in (*options.infer, *fixed) if name not in known]:
@@ -67,6 +67,8 @@ def parameters_of(
         | fields
         | {"noise": options.noise, **fixed}
     )
+    if is_strained and "noise" in fixed:  # the model is then as it is stated, and gains no detail
+        given.setdefault("detail", 0.0)
     for name, value in fixed.items():
         if name in scales and name not in ("rate", "noise", "detail") and value <= 0:
             raise InputError(f"{name} must be positive, not {value:g}")
@@ -106,7 +108,7 @@ def _scales(process: Process, seen: Observations, is_built_in: bool) -> dict[str
     if not is_built_in:
         return scales
     places = np.reshape(seen.grid.coordinates, (-1, seen.grid.coordinates.shape[-1]))
-    if isinstance(process, Flow) and not isinstance(seen.domain, Points):
+    if structured(process).strain_rate() and not isinstance(seen.domain, Points):
         places = seen.centre.reshape(-1, seen.d)
     length = radius(places) or 1.0
     own = {"amplitude": amplitude, "length": length, "rate": 1 / seen.duration}

@@ -1,5 +1,6 @@
 """What a smoothed series and a reconstructed history share."""
 
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +22,7 @@ from doobridge.validation import limits
 _KEPT = 2**24
 
 
-class Result:
+class Result(ABC):
     """Joint draws of equal weight. Draw `j` of every state and of every parameter belong together.
 
     Attributes:
@@ -47,6 +48,14 @@ class Result:
         self.diagnostics: Diagnostics = posterior.diagnostics
 
     @cached_property
+    def values(self) -> Float[np.ndarray, "n rows *grid d"]:
+        """The draws: at a series' `times`, or at every node in the order of `tree.names`."""
+        return self._values()
+
+    @abstractmethod
+    def _values(self) -> np.ndarray: ...
+
+    @cached_property
     def log_likelihood(self) -> Likelihood:
         """At the given parameters, or at the best ones. It is computed when it is first read.
 
@@ -60,7 +69,7 @@ class Result:
             import arviz
         except ImportError:
             raise InputError("to_arviz needs ArviZ: pip install 'doobridge[arviz]'") from None
-        draws = {**self.parameters, "values": self.values}  # type: ignore[attr-defined]
+        draws = {**self.parameters, "values": self.values}
         posterior = {name: value[None] for name, value in draws.items()}
         is_old = arviz.__version__.startswith("0.")
         return arviz.from_dict(posterior if is_old else {"posterior": posterior})
@@ -75,6 +84,8 @@ class Result:
         limits.fit_in_memory(24 * n * len(homes) * seen.size, what, "ask for fewer draws or nodes")
         is_small = n * len(seen.parents) * seen.size <= _KEPT
         states = self._all[:, homes] if is_small else self._posterior.states(homes)
+        if self._posterior.finished is not None:
+            states = self._posterior.finished(homes, states)
         return states.reshape(n, len(homes), *seen.shape)
 
     @cached_property

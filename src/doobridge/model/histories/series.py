@@ -27,7 +27,9 @@ _SAME_TIME = 1e-9
 class Series(Result):
     """The result of `smooth`: `n` joint draws of the states at `times`, and of the parameters.
 
-    `individuals` are the labels, in the order in which they first came. It also has `parameters`,
+    `individuals` are the labels, in the order in which they first came; with several, `values`
+    is their mean.
+    It also has `parameters`,
     `process`, `noise`, `diagnostics`, `specimens` and `log_likelihood`.
     """
 
@@ -44,8 +46,7 @@ class Series(Result):
     def __repr__(self) -> str:
         return f"Series({self._run.n} draws at {len(self.times)} times; {self.diagnostics})"
 
-    @cached_property
-    def values(self) -> Float[np.ndarray, "n times *grid d"]:
+    def _values(self) -> Float[np.ndarray, "n times *grid d"]:
         """The paths. With several individuals, their mean."""
         if len(self._shown) == 1:
             return self._states(self._shown[0])
