@@ -137,7 +137,8 @@ def _save_morphospace(history: "db.History", level: float, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 7.5), dpi=200, layout="constrained")
-    db.plots.phylomorphospace(history, figure.subplots(), level=level)
+    bounds = db.plots.phylomorphospace(history, figure.subplots(), level=level).dataLim
+    figure.set_figheight(1.6 + 6 * np.clip(bounds.height / (bounds.width or 1), 0.45, 1))
     figure.savefig(path)
 
 

@@ -22,6 +22,8 @@ from doobridge.validation import arguments
 BAND, REFERENCE = "#a5cbd6", "0.72"
 # More dots than these merge into a blot at the size of a glyph.
 _MOST_DOTS = 150
+# Up to this many dots have room at their usual size.
+_FEW_DOTS = 12
 # A band is smooth, and looks the same on this many of a curve's points.
 _BAND_POINTS = 250
 
@@ -68,7 +70,8 @@ class Glyphs:
     def line(self, axes: Axes, states: np.ndarray, centre: Any, width: float, **style: Any) -> Any:
         """`(states, points, d)`, with no band. `weight` in `style` is that of the lines."""
         weight = style.pop("weight")
-        return self.canvas.draw(axes, self.placed(states, centre, width), weight, **style)
+        flat = self.placed(states, centre, width)
+        return self.canvas.draw(axes, flat, weight * self._thinning, **style)
 
     def moves(self, axes: Axes, pair: np.ndarray, centre: Any, width: float, weight: float) -> None:
         """A line for each landmark between two states, without which the eye cannot pair them."""
@@ -92,7 +95,15 @@ class Glyphs:
             coarse = flat[:, spaced(flat.shape[1], _BAND_POINTS)] if is_curve else flat
             band = region(self.canvas, coarse, self.level)
             axes.add_artist(PathPatch(band, color=BAND, linewidth=0.2, zorder=3))
-        self.canvas.draw(axes, flat.mean(axis=0)[None], weight, color=colour, zorder=5)
+        self.canvas.draw(
+            axes, flat.mean(axis=0)[None], weight * self._thinning, color=colour, zorder=5
+        )
+
+    @property
+    def _thinning(self) -> float:
+        """Many dots of the usual size would hide their own bands."""
+        dots = len(self.canvas.strokes(len(self.points))[1])
+        return float(np.clip(_FEW_DOTS / max(dots, 1), 0.3, 1))
 
     def _handle(self, colour: str) -> Line2D:
         style: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 3}

@@ -74,10 +74,12 @@ def phylogeny(
         draw(tip, (column, places[tip, 1]), small, TARGET)
         label = axes.text(column + small / 2 + 0.1, places[tip, 1], "", size=8, va="center")
         literal(label, tree.names[tip][:40].replace("_", " "))
-    for node in _with_room(tree, places, box) if nodes is None else map(tree.node, nodes):
+    # Where the tips are closer than a box is high, boxes that touched would hide the branches.
+    room = box * (1 if row >= box[1] else 1.5)
+    for node in _with_room(tree, places, room) if nodes is None else map(tree.node, nodes):
         corner = places[node] - box / 2
         card: dict[str, Any] = {
-            "facecolor": "white",
+            "facecolor": (1, 1, 1, 0.88),
             "edgecolor": "0.8",
             "linewidth": 0.5,
             "zorder": 2.5,

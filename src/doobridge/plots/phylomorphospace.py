@@ -87,7 +87,7 @@ def phylomorphospace(history: "History", ax: Axes | None = None, *, level: float
     handles += axes.plot(*means[inner].T, marker="o", color=SPREAD, markersize=4, **style)
     handles += axes.plot(*means[0], marker="s", color=START, markersize=8, **style)
     handles += [Line2D([], [], color="0.5", linewidth=0.5), Patch(color=BAND, alpha=0.5)]
-    about = ["tips", "ancestors", "root", "sampled paths", f"{level:.0%} regions"]
+    about = ["tips", "ancestors", "root", "draws", f"{level:.0%}"]
     legend_below(axes, handles, about)
     _label(axes, means[tree.is_tip], tree.tips)
     axes.set(xlabel=labels[0], ylabel=labels[1])
