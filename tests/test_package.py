@@ -1,5 +1,7 @@
 import ast
 import graphlib
+import importlib
+import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -59,6 +61,25 @@ def test_imports_point_one_way():
     graph = imports()
     assert [(a, b) for a, used in graph.items() for b in used if rank(b) > rank(a)] == []
     graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
+
+
+def test_only_an_abstract_class_has_subclasses():
+    """But for errors, and for `Paths`, which users are promised that weighted paths are."""
+    modules = [importlib.import_module(name) for name in imports()]
+    classes = {
+        kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)
+    }
+    own = {kind for kind in classes if kind.__module__.startswith("doobridge.")}
+    bases = {base for kind in own if not issubclass(kind, Exception) for base in kind.__bases__}
+    assert {base for base in bases & own if not inspect.isabstract(base)} == {doobridge.Paths}
+
+
+def test_no_general_module_of_the_bridge_knows_of_flows():
+    general = ("guides", "training", "operator", "inference.calibration", "inference.noisy_ends")
+    for name in imports():
+        if name.startswith(tuple(f"doobridge.{layer}." for layer in general)):
+            source = inspect.getsource(importlib.import_module(name))
+            assert "Flow" not in source, name
 
 
 def test_importing_every_name_changes_no_global_setting():

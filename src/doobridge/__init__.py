@@ -18,11 +18,14 @@ if TYPE_CHECKING:
         estimate,
     )
     from doobridge.model import Model, fit, load
+    from doobridge.model.histories import History, Series, reconstruct, smooth
+    from doobridge.model.specimens import complete, learn_flow
     from doobridge.processes import (
         SDE,
         AllenCahn,
         Brownian,
         KunitaFlow,
+        LearnedFlow,
         OrnsteinUhlenbeck,
         Paths,
         Process,
@@ -44,10 +47,12 @@ if TYPE_CHECKING:
         read_fields,
         read_shapes,
         resample,
+        shape_alone,
         write_blocks,
         write_paths,
         write_shapes,
     )
+    from doobridge.trees import Tree, read_tree
 
 __version__ = "0.4.0"
 
@@ -63,11 +68,13 @@ __all__ = [
     "Domain",
     "DoobridgeError",
     "Estimate",
+    "History",
     "InputError",
     "Interval",
     "Kind",
     "KunitaChoice",
     "KunitaFlow",
+    "LearnedFlow",
     "Likelihood",
     "Model",
     "Moments",
@@ -77,18 +84,22 @@ __all__ = [
     "Prepared",
     "Process",
     "Rectangle",
+    "Series",
     "Settings",
     "Shapes",
     "Similarity",
     "Sphere",
     "StochasticHeat",
     "Torus",
+    "Tree",
     "WeightedPaths",
     "choose_kunita",
+    "complete",
     "crosses_itself",
     "estimate",
     "fit",
     "kind_of",
+    "learn_flow",
     "load",
     "moments",
     "prepare",
@@ -97,68 +108,41 @@ __all__ = [
     "procrustes_mean",
     "read_fields",
     "read_shapes",
+    "read_tree",
+    "reconstruct",
     "resample",
+    "shape_alone",
     "simulate",
+    "smooth",
     "write_blocks",
     "write_paths",
     "write_shapes",
 ]
 
-# Each name loads only its own layer, so reading a shape file does not wait for JAX.
-_HOMES = {
-    "flows.choice": ("KunitaChoice", "choose_kunita"),
-    "guides.reverse.settings": ("AS_PUBLISHED", "Settings"),
-    "domains": ("Circle", "Domain", "Interval", "Points", "Rectangle", "Sphere", "Torus"),
-    "inference": (
-        "Calibration",
-        "Estimate",
-        "Likelihood",
-        "WeightedPaths",
-        "estimate",
-    ),
-    "model": ("Model", "fit", "load"),
-    "processes": (
-        "SDE",
-        "AllenCahn",
-        "Brownian",
-        "KunitaFlow",
-        "OrnsteinUhlenbeck",
-        "Paths",
-        "Process",
-        "StochasticHeat",
-        "simulate",
-    ),
-    "results.moments": ("Moments", "moments"),
-    "shapes": (
-        "Kind",
-        "Prepared",
-        "Shapes",
-        "Similarity",
-        "crosses_itself",
-        "kind_of",
-        "prepare",
-        "prepare_groups",
-        "procrustes",
-        "procrustes_mean",
-        "read_fields",
-        "read_shapes",
-        "resample",
-        "write_blocks",
-        "write_paths",
-        "write_shapes",
-    ),
-    "trees": ("Tree", "read_tree"),
-    "model.histories": ("History", "Series", "reconstruct", "smooth"),
-    "model.specimens": ("complete", "learn_flow"),
-}
+# Lightest first: reading a shape file must not wait for JAX to load.
+_LAYERS = (
+    "results.moments",
+    "shapes",
+    "trees",
+    "domains",
+    "processes",
+    "guides.reverse.settings",
+    "inference",
+    "flows.choice",
+    "model",
+    "model.histories",
+    "model.specimens",
+)
 
 
 def __getattr__(name: str) -> Any:
     if name == "plots":
         return import_module("doobridge.plots")
-    for layer, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"doobridge.{layer}"), name)
+    if name in __all__:
+        for layer in _LAYERS:
+            module = import_module(f"doobridge.{layer}")
+            if name in module.__all__:
+                return getattr(module, name)
     raise AttributeError(f"module 'doobridge' has no attribute {name!r}")
 
 

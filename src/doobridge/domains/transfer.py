@@ -1,10 +1,11 @@
 """A linear map from one grid to another."""
 
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 
 
+@final
 class Transfer(eqx.Module):
     """The Kronecker product of its factors, which is never formed."""
 

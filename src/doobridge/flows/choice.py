@@ -15,6 +15,8 @@ from doobridge.processes import KunitaFlow
 from doobridge.processes.problem import Problem
 from doobridge.validation import arguments
 
+__all__ = ["KunitaChoice", "choose_kunita"]
+
 # Averaging neighbours removes most digitising noise. What is left, however it is correlated, must
 # fit under a floor of white noise, a share of the gap, or the length would shrink to follow it.
 _BLOCKS, _NOISE_FLOOR = 64, 0.15

@@ -4,7 +4,7 @@ Activations are `(points, channels, samples)`. With the samples last, each trans
 matrix product with no transpose. Nothing here sums over the samples.
 """
 
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -30,6 +30,7 @@ def over_points(matrix: Any, values: Field) -> Field:
     return (matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
 
 
+@final
 class Pointwise(eqx.Module):
     """A linear map of the channels."""
 
@@ -46,6 +47,7 @@ class Pointwise(eqx.Module):
         return jnp.broadcast_to(self.weight, (*values.shape[:-2], *self.weight.shape)) @ values
 
 
+@final
 class FourierLayer(eqx.Module):
     """`silu(a(t) F⁻¹ R F v + b(t) W v + c(t))`, from one grid to the next."""
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Self
+from typing import Self, final
 
 import equinox as eqx
 import numpy as np
@@ -15,6 +15,7 @@ from doobridge.domains import Domain, Shape
 _TOP_BAND = 0.875
 
 
+@final
 class Passage(eqx.Module):
     """From one layer's grid to the next. With few modes a matrix product beats the FFT."""
 
@@ -32,6 +33,7 @@ class Passage(eqx.Module):
         )
 
 
+@final
 class Plan(eqx.Module):
     """Only the top of the U is on the state's grid; the levels below follow the training grid."""
 

@@ -1,5 +1,7 @@
 """The CT-UNO: lift, Fourier layers down and up a U, project."""
 
+from typing import final
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from doobridge.operator.plan import Plan
 _FREQUENCIES = np.pi * np.array([0.5, 1.0, 2.0], np.float32)
 
 
+@final
 class Operator(eqx.Module):
     """Maps a function and some clocks in [0, 1] to a function on the same grid."""
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import Self, final
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -22,6 +23,9 @@ class AdditiveNoise(Structured):
     def __init__(self, amplitude: float, length: float | None = None) -> None:
         self.amplitude = arguments.size("amplitude", amplitude)
         self.length = None if length is None else arguments.size("length", length)
+
+    @abstractmethod
+    def drift(self, t: Array, x: State, grid: Grid) -> State: ...
 
     def noise(self, t: Array, x: State, grid: Grid, dw: Array, basis: Array) -> State:
         if self.length is None:
@@ -56,6 +60,9 @@ class Brownian(Pointwise):
     """
 
     has_drift = False
+
+    def drift(self, t: Array, x: State, grid: Grid) -> State:
+        return jnp.zeros_like(x)
 
     def end_law(self, start: np.ndarray, duration: float) -> tuple[np.ndarray, float]:
         return np.zeros_like(start), duration

@@ -2,6 +2,7 @@
 
 from typing import Self, final
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -45,6 +46,9 @@ class StochasticHeat(Diffusing):
     """
 
     is_linear = True
+
+    def drift(self, t: Array, x: State, grid: Grid) -> State:
+        return jnp.zeros_like(x)
 
     def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
         return self, start - start.reshape(-1, start.shape[-1]).mean(axis=0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol, Self, final
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Sampled(Protocol):
     def values(self) -> np.ndarray: ...
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Moments:
     """The `mean` and the `variance` over `n` paths, as `(times, *grid, d)` arrays."""

@@ -10,7 +10,7 @@ import shutil
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, final
 
 import filelock
 
@@ -20,6 +20,7 @@ from doobridge.storage.files import Writers, flush, make_folder, refusing
 _SUFFIX = ".doobridge"
 
 
+@final
 class Staging:
     """Only one run at a time may hold a `name` in a folder."""
 

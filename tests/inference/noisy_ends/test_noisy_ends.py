@@ -12,7 +12,7 @@ from benchmark.observations import (
     moment_errors,
     noisy_flow_case,
 )
-from doobridge.guides.forward.guided import Scheme
+from doobridge.guides.forward.guided import Strategy
 from doobridge.inference.noisy_ends import calibration as guided_calibration
 from doobridge.inference.noisy_ends import sampling as conditioned
 from doobridge.inference.noisy_ends.linearisation import Conditioning, Proposal, fit_guide
@@ -73,7 +73,7 @@ def test_a_hidden_bistable_field_keeps_its_modes():
     problem = Conditioning.of(
         model._fitted.bridges[0], Observation.of(target, noise, seen), True, 512
     )
-    one_guide = fit_guide(problem, random).run(Scheme.PLAIN, random)
+    one_guide = fit_guide(problem, random).run(Strategy.PLAIN, random)
     ends = problem.solver.ends(one_guide.states[-1])
     assert np.mean(ends[:, 1] < 0) < share - tolerance
 

@@ -102,7 +102,7 @@ class Particles(NamedTuple):
         return logs
 
 
-class Scheme(Enum):
+class Strategy(Enum):
     """How a run's paths are proposed.
 
     A `LATE` path goes free until a random time in the last quarter, so it can take a route
@@ -116,7 +116,7 @@ class Scheme(Enum):
 
 
 # The share of paths that go free at first. A fifth bounds the weights at little cost.
-_LATE_SHARES = {Scheme.DEFENSIVE: 0.2, Scheme.LATE: 1.0}
+_LATE_SHARES = {Strategy.DEFENSIVE: 0.2, Strategy.LATE: 1.0}
 # A path that is guided only this late has already chosen its route.
 _LAST_PART = 0.25
 
@@ -125,11 +125,11 @@ def propose(
     solver: Solver,
     guides: tuple[Guide, ...],
     paths: int,
-    scheme: Scheme,
+    strategy: Strategy,
     random: np.random.Generator,
 ) -> Particles:
     """Each path follows one of the `guides`. A `RESAMPLED` run takes only one."""
-    steps, count, late = solver.steps, len(guides), _LATE_SHARES.get(scheme, 0.0)
+    steps, count, late = solver.steps, len(guides), _LATE_SHARES.get(strategy, 0.0)
     left = np.arange(steps, 0, -1)
     chances = (left <= max(_LAST_PART * steps, 1)) / left
     chances *= late / chances.sum()
@@ -138,11 +138,11 @@ def propose(
     draws = solver.draw(paths, random), random.random(steps, np.float32), np.array(plan, np.int32)
     # Idle guides round the number up, so that few programs are compiled.
     guides += guides[:1] * (2 ** (count - 1).bit_length() - count)
-    resampling = np.float32(_RESAMPLING_ESS * (scheme is Scheme.RESAMPLED))
+    resampling = np.float32(_RESAMPLING_ESS * (strategy is Strategy.RESAMPLED))
     states, noise, parents, log_weights, log_ratios = map(
         np.asarray, _guided(solver.stepper, guides, *draws, resampling)
     )
-    if scheme is Scheme.RESAMPLED:
+    if strategy is Strategy.RESAMPLED:
         return Particles(states, noise, parents, log_weights.astype(float), np.zeros(paths))
     with np.errstate(divide="ignore", invalid="ignore"):
         since = np.cumsum(log_ratios[::-1, :count], axis=0, dtype=float)[::-1]

@@ -7,6 +7,8 @@ from typing import Any, Self, final
 
 from doobridge.validation import arguments, limits
 
+__all__ = ["AS_PUBLISHED", "Settings"]
+
 # By then the residual's error is near that of 100 time steps.
 ITERATIONS = 3000
 _RANGES = {

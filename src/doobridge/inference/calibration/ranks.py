@@ -7,7 +7,7 @@ within a pair is then symmetric about zero, whatever the process.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, final
 
 import numpy as np
 from jaxtyping import Float
@@ -63,6 +63,7 @@ def _moving(free: Float[np.ndarray, "n points d"]) -> np.ndarray:
     return ranges > _STILL * ranges.max(axis=0)
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Ends:
     """The ends' scores, and a few directions: the values themselves, or principal components."""
@@ -84,6 +85,7 @@ class Ends:
         return cls(scores, axes, normal_scores(flat @ axes, random))
 
 
+@final
 class Scores:
     """Pairs at one time. A surprise is what the end does not explain, by linear regression."""
 

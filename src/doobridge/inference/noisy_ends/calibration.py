@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from doobridge.errors import InputError
-from doobridge.guides.forward.guided import Scheme
+from doobridge.guides.forward.guided import Strategy
 from doobridge.inference.noisy_ends.linearisation import Proposal, fit_guide
 
 # Each truth costs a guide of a few rounds, so each is ranked along many directions.
@@ -32,7 +32,7 @@ def calibrate_guide(proposal: Proposal, random: np.random.Generator) -> tuple[fl
         fitted = fit_guide(
             replace(problem, observation=seen), random, like=proposal, rounds=_ROUNDS
         )
-        draws = solver.ends(fitted.run(Scheme.PLAIN, random).states[-1]) - truth
+        draws = solver.ends(fitted.run(Strategy.PLAIN, random).states[-1]) - truth
         squares.append(_square_scores(draws[np.isfinite(draws).all(axis=1)] / problem.std))
         mean, error = np.mean(scores := np.concatenate(squares)), np.sqrt(2 / len(scores))
         if len(squares) >= _TRUTHS[0] and abs(np.log(mean)) < _DOUBTFUL * error:

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Float
 
 from doobridge.errors import DivergenceError
-from doobridge.guides.forward.guided import Guide, Particles, Scheme, propose
+from doobridge.guides.forward.guided import Guide, Particles, Strategy, propose
 from doobridge.guides.forward.solver import Solver
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.inference.noisy_ends.detail import Spectrum, Tolerance
@@ -151,29 +151,29 @@ class Proposal:
         return math.prod(self.guide.root.shape[::2]) * (1 + sum(self.guide.reach.shape[1:]) / 16)
 
     @property
-    def corrections(self) -> list[Scheme]:
-        """The schemes that may give exact draws, the safest first."""
+    def corrections(self) -> list[Strategy]:
+        """The strategies that may give exact draws, the safest first."""
         if self.others:
-            return [Scheme.DEFENSIVE]
+            return [Strategy.DEFENSIVE]
         problem = self.problem
         is_worth_trying = problem.solver.has_whole_paths and self.ess * problem.paths >= _FEW_PATHS
-        return [Scheme.DEFENSIVE] * is_worth_trying + [Scheme.RESAMPLED]
+        return [Strategy.DEFENSIVE] * is_worth_trying + [Strategy.RESAMPLED]
 
-    def runs(self, scheme: Scheme, seed: int, *index: int) -> Iterator[Particles]:
+    def runs(self, strategy: Strategy, seed: int, *index: int) -> Iterator[Particles]:
         """Independent runs without end, two at a time."""
 
         def run(number: int) -> Particles:
-            return self.run(scheme, generator(seed, Stream.POSTERIOR, *index, number))
+            return self.run(strategy, generator(seed, Stream.POSTERIOR, *index, number))
 
         for first in itertools.count(step=2):
             with workers(2) as pool:
                 pair = list(pool.map(run, (first, first + 1)))
             yield from pair
 
-    def run(self, scheme: Scheme, random: np.random.Generator) -> Particles:
+    def run(self, strategy: Strategy, random: np.random.Generator) -> Particles:
         """Paths whose mean weight is the density of the observation."""
         problem, guides = self.problem, (self.guide, *self.others)
-        particles = propose(problem.solver, guides, problem.paths, scheme, random)
+        particles = propose(problem.solver, guides, problem.paths, strategy, random)
         with np.errstate(all="ignore"):
             logs = self.tolerance.log_density(problem.misfits(particles.states[-1]))
             logs += particles.log_weights - np.log(problem.unit).sum()
@@ -212,7 +212,7 @@ def fit_guide(
         else:
             axes = _informed_axes(problem, ensemble.noise.mean(axis=1), level, random)
         proposal = _linearised(problem, ensemble, axes, rows)
-        particles = proposal.run(Scheme.PLAIN, random)
+        particles = proposal.run(Strategy.PLAIN, random)
         logs, rows = particles.log_weights, proposal.guide.offset.shape[1]
         ensemble = Ensemble.tempered(particles.states, particles.noise, logs, random)
         ess, evidence = effective_share(logs), log_mean(logs)[0]

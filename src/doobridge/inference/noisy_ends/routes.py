@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from doobridge.guides.forward.guided import Scheme
+from doobridge.guides.forward.guided import Strategy
 from doobridge.inference.metropolis import TOLERANCE
 from doobridge.inference.noisy_ends.linearisation import Ensemble, Proposal, fit_guide
 from doobridge.numerics.weights import effective_share, log_mean
@@ -54,7 +54,7 @@ def _scouted(proposal: Proposal, seed: int) -> tuple[float, float, Ensemble]:
         with np.errstate(divide="ignore"):
             return logs - evidence + np.log(-np.expm1(-np.maximum(rarity, 0)))
 
-    runs = proposal.runs(Scheme.LATE, seed, 0, problem.solver.steps, len(proposal.others))
+    runs = proposal.runs(Strategy.LATE, seed, 0, problem.solver.steps, len(proposal.others))
     for count, run in enumerate(runs, 1):
         logs, surprises = np.append(logs, run.log_weights), np.append(surprises, run.surprises)
         own = missing(run.log_weights, run.surprises, proposal.log_evidence)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from doobridge.errors import DivergenceError, InputError
-from doobridge.guides.forward.guided import Particles, Scheme
+from doobridge.guides.forward.guided import Particles, Strategy
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.inference import metropolis
 from doobridge.inference.noisy_ends.calibration import calibrate_guide
@@ -60,16 +60,16 @@ def conditioned(
     steps = np.rint(shares * solver.steps).astype(int)
     size = min(problem.paths, 2 ** math.ceil(math.log2(n)))
 
-    for scheme in proposal.corrections:
-        groups = _corrected(proposal, scheme, size, steps, seed, random)
+    for strategy in proposal.corrections:
+        groups = _corrected(proposal, strategy, size, steps, seed, random)
         if (first := next(groups, None)) is not None:
-            method = f"Metropolis chains over {scheme.value}"
+            method = f"Metropolis chains over {strategy.value}"
             groups = itertools.chain([first], groups)
             break
     else:
         if proposal.others:
             raise InputError(_UNEVEN)
-        method = f"{Scheme.PLAIN.value}, calibrated on simulated data"
+        method = f"{Strategy.PLAIN.value}, calibrated on simulated data"
         groups = _uncorrected(proposal, steps, seed, random)
         size = problem.paths // 2
 
@@ -82,7 +82,7 @@ def conditioned(
 
 def _corrected(
     proposal: Proposal,
-    scheme: Scheme,
+    strategy: Strategy,
     size: int,
     steps: np.ndarray,
     seed: int,
@@ -91,7 +91,7 @@ def _corrected(
     """Groups of `size` draws with their evidence, for as long as good evidence is affordable."""
     solver, paths, tally = proposal.problem.solver, proposal.problem.paths, Tally()
     most = int(np.clip(_WORK_FOR_DRAW / proposal.work, *_PROPOSALS))
-    runs = proposal.runs(scheme, seed, 0, list(Scheme).index(scheme))
+    runs = proposal.runs(strategy, seed, 0, list(Strategy).index(strategy))
     watched = (
         spaced(solver.steps + 1, 5)[1:] if solver.has_whole_paths else np.array([solver.steps])
     )
@@ -138,7 +138,7 @@ def _uncorrected(
 ) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
     score, error = calibrate_guide(proposal, random)
     size, kept = proposal.problem.paths // 2, []
-    for particles in proposal.runs(Scheme.PLAIN, seed, 0, 0):
+    for particles in proposal.runs(Strategy.PLAIN, seed, 0, 0):
         finite = np.flatnonzero(np.isfinite(particles.log_weights))
         if len(finite) < (1 - 5 * metropolis.TOLERANCE) * len(particles.log_weights):
             raise DivergenceError(
