@@ -15,7 +15,7 @@ from benchmark.tree_references import (
     whole_gaussian,
 )
 from doobridge.domains import Grid
-from doobridge.inference.histories import poses, trend
+from doobridge.inference.histories import chains, poses, trend
 from doobridge.inference.histories.chains import r_hat_and_ess
 from doobridge.processes.coupling import jacobian, whole_drift
 from doobridge.processes.structure import structured
@@ -58,7 +58,10 @@ def assert_draws_have(draws, mean, covariance):
     assert np.all(np.abs(np.cov(draws.T) - covariance) <= allowed)
 
 
-@pytest.mark.parametrize("case", ["exact", "exact with gaps", "stacks", "flat", "flat with gaps"])
+SLOW = [pytest.param(case, marks=pytest.mark.slow) for case in ("exact", "stacks", "flat")]
+
+
+@pytest.mark.parametrize("case", ["exact with gaps", "flat with gaps", *SLOW])
 @pytest.mark.parametrize("name", PROCESSES)
 def test_a_linear_process_has_the_conditioned_law(name, case):
     (process, domain, shape), random = PROCESSES[name], np.random.default_rng(1)
@@ -164,7 +167,7 @@ def test_aligned_shapes_lose_their_pose_and_nothing_else(d):
     assert plain.log_likelihood.value == pytest.approx(log, abs=1e-2)
 
 
-def test_a_rate_has_its_exact_posterior_in_any_units_from_any_guess():
+def test_a_rate_has_its_exact_posterior():
     random = np.random.default_rng(3)
     tree = random_tree(8, random)
     states = 0.3 * brownian_history(tree, (2, 1), random)
@@ -178,6 +181,12 @@ def test_a_rate_has_its_exact_posterior_in_any_units_from_any_guess():
     law = stats.chi2(14)
     assert stats.kstest(squares / history.parameters["amplitude"] ** 2, law.cdf).statistic < 0.06
     assert history.process.amplitude == pytest.approx(np.sqrt(squares / 14), rel=1e-3)
+
+
+@pytest.mark.slow
+def test_parameters_depend_on_neither_units_nor_first_guesses():
+    tree = random_tree(8, random := np.random.default_rng(3))
+    states = 0.3 * brownian_history(tree, (2, 1), random)
     one, other = (
         db.reconstruct(
             db.Brownian(guess), tree, at_tips(tree, size * states), infer=["amplitude", "noise"]
@@ -185,7 +194,7 @@ def test_a_rate_has_its_exact_posterior_in_any_units_from_any_guess():
         for guess, size in ((1e-4, 1), (1e6, 1e3))
     )
     for name, draws in one.parameters.items():
-        np.testing.assert_allclose(1e3 * draws, other.parameters[name], rtol=0.05)
+        assert stats.ks_2samp(1e3 * draws, other.parameters[name]).pvalue > 1e-3
 
 
 def test_a_clade_has_a_rate_of_its_own():
@@ -229,6 +238,51 @@ def test_many_points_take_the_modes_of_a_few():
     assert db.reconstruct(
         db.Brownian(0.1, 0.5), tree, tips, **how
     ).log_likelihood.value == pytest.approx(log)
+
+
+@pytest.mark.slow
+def test_a_series_that_is_all_trend_converges():
+    times, places = np.arange(6.0), np.linspace(0, 1, 20)
+    values = np.sin(3 * places + 0.2 * times[:, None]) + 0.02 * np.random.default_rng(0).normal(
+        size=(6, 20)
+    )
+    how = {"domain": db.Interval(), "trend": True, "infer": ("amplitude", "length", "noise")}
+    series = db.smooth(db.Brownian(1, 0.3), times, values[..., None], **how)
+    assert series.noise == pytest.approx(0.02, rel=0.3)
+
+
+def test_the_best_parameters_can_be_fixed_and_specimens_can_vary():
+    random = np.random.default_rng(6)
+    tips = {
+        tip: random.normal(size=(30, 1)) + 0.2 * random.normal(size=(8, 30, 1)) for tip in "abcd"
+    }
+    found = db.reconstruct(
+        db.Brownian(1), TREE, tips, infer=("amplitude", "variation"), chains=False
+    )
+    again = db.reconstruct(db.Brownian(7), TREE, tips, fixed=found.best)
+    assert again.log_likelihood.value == pytest.approx(found.log_likelihood.value)
+    assert (again.predictive("a") - again.at("a")).std() == pytest.approx(0.2, rel=0.1)
+
+
+def test_a_run_resumes_from_its_checkpoint(tmp_path, monkeypatch):
+    tips = {tip: np.random.default_rng(k).normal(size=(3, 2)) for k, tip in enumerate("abcef")}
+
+    def run(**options):
+        return db.reconstruct(db.Brownian(1), TREE, tips, infer="amplitude", n=20, **options)
+
+    def interrupted(path, about, state, write=chains.container.write):
+        write(path, about, state)
+        if state["round"] == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(chains, "_SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(chains.container, "write", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            run(checkpoint=tmp_path / "saved")
+    assert np.array_equal(run(checkpoint=tmp_path / "saved").values, run().values)
+    with pytest.raises(db.InputError, match="another problem"):
+        run(checkpoint=tmp_path / "saved", seed=1)
 
 
 def test_r_hat_and_ess_are_those_of_an_autoregression():

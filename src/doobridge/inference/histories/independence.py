@@ -2,11 +2,13 @@
 
 The likelihood may be exact, or an unbiased estimate that comes with a path (Andrieu, Doucet and
 Holenstein, 2010). Proposals are independent, so they are evaluated in batches. They come from a
-Student's t law, which rounds of importance sampling first fit to the posterior.
+mixture of Student's t laws, which rounds of importance sampling first fit to the posterior: one
+wide law, and local ones that follow a curved ridge or a tail towards zero.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -24,6 +26,11 @@ _FREEDOM = 5
 _FITTING, _MOST_FITS = 48, 20
 # A fit is good enough once this share of its proposals is effective.
 _USABLE = 0.25
+# The local laws, the share of the posterior that each spans, and the wide law's share of proposals.
+_LOCAL, _NEIGHBOURS, _WIDE = 24, 0.15, 0.3
+# Chains that need this many proposals for an effective draw start again, from a better fit, at most
+# that many times.
+_SLOW, _MOST_RESTARTS = 30, 4
 # Chains give up when this many proposals have not made one effective draw.
 _PATIENCE = 150
 # They forgo their surplus after this many proposals for each effective draw that they aim at.
@@ -34,6 +41,59 @@ Evaluate = Callable[
     [Float[np.ndarray, "m k"], np.random.Generator],
     tuple[Float[np.ndarray, " m"], Float[np.ndarray, "m drawn"]],
 ]
+
+
+class Mixture(NamedTuple):
+    """Student's t laws `centre + root white`. The first is the wide one."""
+
+    centres: Float[np.ndarray, "laws k"]
+    roots: Float[np.ndarray, "laws k k"]
+
+    @property
+    def shares(self) -> np.ndarray:
+        local = len(self.centres) - 1
+        return np.append(_WIDE, np.full(local, (1 - _WIDE) / local)) if local else np.ones(1)
+
+    def draw(self, count: int, random: np.random.Generator) -> Float[np.ndarray, "count k"]:
+        laws = random.choice(len(self.centres), count, p=self.shares)
+        white = random.normal(size=(count, self.centres.shape[1], 1))
+        white /= np.sqrt(random.chisquare(_FREEDOM, (count, 1, 1)) / _FREEDOM)
+        return self.centres[laws] + (self.roots[laws] @ white)[..., 0]
+
+    def log_density(self, scores: np.ndarray) -> Float[np.ndarray, " count"]:
+        """But for a constant."""
+        white = np.linalg.solve(self.roots, scores.T - self.centres[..., None])
+        logs = -(_FREEDOM + scores.shape[1]) / 2 * np.log1p(np.sum(white**2, axis=1) / _FREEDOM)
+        volumes = np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) - np.log(self.shares)
+        return special.logsumexp(logs - volumes[:, None], axis=0)
+
+    def refitted(
+        self, scores: np.ndarray, weights: np.ndarray, random: np.random.Generator
+    ) -> Self:
+        """To weighted proposals. Flattened weights take a step that enough of them support."""
+        k = scores.shape[1]
+        enough = min(_FITTING * (k + 1), len(scores)) * _USABLE / 2 / len(scores)
+        power = next(
+            (p for p in 0.7 ** np.arange(60) if effective_share(p * weights) > enough), 1e-9
+        )
+        shares = special.softmax(power * weights)
+
+        def law(own: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            own = own / own.sum()
+            gaps, trust = scores - own @ scores, 1 / (1 + k * own @ own)
+            return own @ scores, np.linalg.cholesky(
+                trust * (own * gaps.T) @ gaps + (1 - trust) * old @ old.T
+            )
+
+        laws = [law(shares, self.roots[0])]
+        white = np.linalg.solve(laws[0][1], scores.T).T
+        for middle in random.choice(len(scores), _LOCAL * (power == 1), p=shares):
+            order = np.argsort(np.sum((white - white[middle]) ** 2, axis=1))
+            near = np.zeros(len(scores))
+            near[order] = shares[order] * (np.cumsum(shares[order]) - shares[order] < _NEIGHBOURS)
+            centre, root = law(near, laws[0][1] / 2)
+            laws.append(((centre + scores[middle]) / 2, root))
+        return type(self)(*map(np.array, zip(*laws, strict=True)))
 
 
 def sample(
@@ -51,60 +111,62 @@ def sample(
     """
     k = len(mode)
 
-    def proposed(state: Progress, count: int) -> tuple[np.ndarray, np.ndarray]:
-        random = run.random(1, int(state["round"]))
-        white = random.normal(size=(count, k))
-        white /= np.sqrt(random.chisquare(_FREEDOM, (count, 1)) / _FREEDOM)
-        scores = state["centre"] + white @ np.linalg.cholesky(state["covariance"]).T
+    def proposed(state: Progress, count: int) -> tuple[np.ndarray, np.ndarray, Progress]:
+        """Rows, their log weights, and the pool of all proposals with these added."""
+        random, mixture = (
+            run.random(1, int(state["round"])),
+            Mixture(state["centres"], state["roots"]),
+        )
+        scores = mixture.draw(count, random)
         logs, drawn = evaluate(np.clip(scores, -WIDEST, WIDEST), random)
-        logs = np.where(np.isfinite(logs), logs, -np.inf)
-        weights = logs - np.sum(scores**2, axis=1) / 2
-        weights += (_FREEDOM + k) / 2 * np.log1p(np.sum(white**2, axis=1) / _FREEDOM)
-        return np.hstack([scores.astype(drawn.dtype), drawn]), weights
-
-    def fitted(state: Progress) -> Progress:
-        rows, weights = proposed(state, _FITTING * (k + 1))
+        weights = np.where(np.isfinite(logs), logs, -np.inf) - np.sum(scores**2, axis=1) / 2
         if not np.isfinite(weights.max()):
-            raise DivergenceError(f"no proposal has a finite likelihood. {advice(0)}")
-        # Flattened weights take a step towards the posterior that enough proposals support.
-        powers = (p for p in 0.7 ** np.arange(40) if effective_share(p * weights) > _USABLE / 2)
-        shares = special.softmax(next(powers, 0.7**40) * weights)
-        gaps = rows[:, :k] - (centre := shares @ rows[:, :k])
-        trust = 1 / (1 + 2 * k * np.sum(shares**2))
-        spread = trust * (shares * gaps.T) @ gaps + (1 - trust) * state["covariance"]
-        is_fitted = effective_share(weights) > _USABLE or state["round"] + 1 >= _MOST_FITS
-        return {"centre": centre, "covariance": spread, "is_fitted": is_fitted}
+            raise DivergenceError(f"no proposal has a finite likelihood. {advice(k)}")
+        weights -= mixture.log_density(scores)
+        pool = np.vstack([state["pool"], np.column_stack([scores, weights])])
+        return np.hstack([scores.astype(drawn.dtype), drawn]), weights, {"pool": pool}
+
+    def refitted(state: Progress, pool: np.ndarray) -> Progress:
+        mixture, random = (
+            Mixture(state["centres"], state["roots"]),
+            run.random(2, int(state["round"])),
+        )
+        return mixture.refitted(pool[:, :-1], pool[:, -1], random)._asdict()
 
     def advanced(state: Progress) -> Progress:
         if not state["is_fitted"]:
-            return fitted(state)
+            _, weights, new = proposed(state, _FITTING * (k + 1))
+            is_fitted = effective_share(weights) > _USABLE or state["round"] + 1 >= _MOST_FITS
+            return new | refitted(state, new["pool"]) | {"is_fitted": is_fitted}
         done = state["trace"].shape[1] if "trace" in state else 0
         wanted = 1.1 * done / max(state["share"], 0.01) - done if done else np.inf
         length = int(np.clip(wanted, run.effective / 16, max(run.effective / 4, done / 4))) + 1
-        rows, weights = proposed(state, CHAINS * length)
-        rows, weights = rows.reshape(CHAINS, length, -1), weights.reshape(CHAINS, length)
+        rows, weights, new = proposed(state, CHAINS * length)
         # The chains start from a weighted choice among the first proposals, so none is discarded.
         random = run.random(2, int(state["round"]))
-        first = np.arange(CHAINS), np.argmax(weights + random.gumbel(size=weights.shape), axis=1)
-        row, weight = state.get("row", rows[first]), state.get("weight", weights[first])
+        first = np.argmax(weights + random.gumbel(size=(CHAINS, len(weights))), axis=1)
+        row, weight = (state["row"], state["weight"]) if done else (rows[first], weights[first])
+        rows, weights = rows.reshape(CHAINS, length, -1), weights.reshape(CHAINS, length)
         for i in range(length):
             is_taken = weights[:, i] + random.exponential(size=CHAINS) > weight
             weight = np.where(is_taken, weights[:, i], weight)
             rows[:, i] = row = np.where(is_taken[:, None], rows[:, i], row)
-        if not np.isfinite(weight).all():
-            raise DivergenceError(f"no proposal has a finite likelihood. {advice(0)}")
-        new = chains.extended(state, run, rows[..., np.r_[:k, k + watched]], rows)
-        found = chains.evidence(new["trace"])
-        total = CHAINS * (done + length)
+        new |= chains.extended(state, run, rows[..., np.r_[:k, k + watched]], rows)
+        found, total = chains.evidence(new["trace"]), CHAINS * (done + length)
         goal = run if total < _GENEROUS * run.effective else replace(run, surplus=1)
-        if found.share(goal) < 1 and total > _PATIENCE * max(found.ess, goal.effective / 8):
+        cost = total / max(found.ess, goal.effective / 8) * (found.share(goal) < 1)
+        if k and cost > _SLOW and state["restarts"] < _MOST_RESTARTS:
+            empty = {name: new[name][:, :0] for name in ("trace", "kept")}
+            again = {"stride": 1, "restarts": state["restarts"] + 1}
+            return new | refitted(state, new["pool"]) | empty | again
+        if cost > _PATIENCE:
             raise DivergenceError(
                 f"the chains do not converge: {total} proposals gave R-hat {found.r_hat:.2f} and "
                 f"{found.ess:.0f} effective draws. {advice(found.slowest)}"
             )
         return new | {"row": row, "weight": weight, "share": found.share(goal)}
 
-    state = run.rounds(
-        lambda: {"centre": mode, "covariance": covariance, "is_fitted": not k}, advanced
-    )
+    first = Mixture(mode[None], np.linalg.cholesky(covariance)[None])._asdict()
+    first |= {"pool": np.zeros((0, k + 1)), "is_fitted": not k, "restarts": 0}
+    state = run.rounds(lambda: first, advanced)
     return chains.thinned(state, run), chains.evidence(state["trace"])

@@ -1,0 +1,157 @@
+"""Flows and other diffusions, against lattices, closed forms and weighted free paths."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import doobridge as db
+from benchmark import histories
+from benchmark.tree_references import at_tips, blob, euler_series, random_tree
+from doobridge.trees import parse_tree
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name if "long" in name else pytest.param(name, marks=slow) for name in histories.SERIES],
+)
+def test_a_series_has_the_law_of_the_lattice(name):
+    smoothed, errors = histories.scalar_series(name, n := 500)
+    mean, _, distance, log = errors(smoothed())
+    # Four standard errors, and Kolmogorov's bound at 10⁻⁴, for the worst of 59 times.
+    assert mean < 4 / np.sqrt(n)
+    assert distance < 2.2 / np.sqrt(n)
+    assert log < 0.15
+
+
+@slow
+def test_a_series_with_the_wrong_noise_fails_that_test():
+    smoothed, errors = histories.scalar_series("well", 500)
+    assert errors(smoothed(scale=0.6))[2] > 2.2 / np.sqrt(500)
+
+
+@slow
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_a_hidden_value_is_calibrated(noise):
+    smoothed, truth = histories.fitzhugh_nagumo(40, noise, 200)
+    hidden = smoothed().values[..., 1]
+    scores = (hidden.mean(axis=0) - truth[..., 1]) / hidden.std(axis=0)
+    assert 0.6 < np.sqrt(np.mean(scores**2)) < 1.5
+
+
+class Logistic(db.Process):
+    rate: float
+    volatility: float
+
+    def drift(self, t, x, grid):
+        return self.rate * x * (1 - x / 5)
+
+    def noise(self, t, x, grid, dw, basis):
+        return self.volatility * x * dw
+
+    def dw_shape(self, grid, d):
+        return (*grid.shape, d)
+
+
+@slow
+def test_a_subclass_has_its_fields_inferred_from_far_guesses():
+    random, times = np.random.default_rng(0), np.arange(1, 41) / 4
+    states = euler_series(lambda x: 3 * x * (1 - x / 5), lambda x: 0.3 * x, [[0.2]], times, random)
+    series = db.smooth(Logistic(0.3, 3.0), times, states, start=[[0.2]], infer=("rate", "volatility"))
+    assert np.array_equal(series.values[0], states)
+    for name, truth in (("rate", 3), ("volatility", 0.3)):
+        draws = series.parameters[name]
+        assert abs(draws.mean() - truth) < 3.5 * draws.std() < 0.6 * truth
+
+
+@slow
+def test_a_forked_diffusion_with_a_flat_root_has_its_closed_form():
+    """The logarithm of `dX = X / 2 dt + X dW` is Brownian motion, and `dx = x d(log x)`."""
+    tree, logs = parse_tree("((a:.3,b:.2,c:.4):.2,d:.5,e:.1);"), {"a": 0.4, "b": -0.3, "c": 0.9, "d": -0.5}
+    process = db.SDE(lambda t, x, s: x / 2, lambda t, x, s, dw: x * dw)
+    history = db.reconstruct(process, tree, {k: [[np.exp(v)]] for k, v in logs.items()}, n=2000)
+    exact = db.reconstruct(db.Brownian(1), tree, {k: [[v]] for k, v in logs.items()})
+    mean, variance = exact.mean[0].item(), exact.variance[0].item()
+    law = stats.norm(mean + variance, np.sqrt(variance))
+    assert stats.kstest(np.log(history.values[:, 0].ravel()), law.cdf).statistic < 0.05
+    log = exact.log_likelihood.value - sum(logs.values()) + mean + variance / 2
+    assert history.log_likelihood.value == pytest.approx(log, abs=0.1)
+
+
+@slow
+def test_the_geometric_field_has_its_closed_form():
+    _, means, spreads = histories.geometric_history(3, 16, 300)
+    assert np.abs(means).max() < 4 / np.sqrt(300)
+    assert np.abs(spreads).max() < 4 / np.sqrt(600)
+
+
+def free_flow(x, amplitude, length, duration, random, steps=40):
+    """Euler steps of a stack of shapes."""
+    for _ in range(steps):
+        kernel = np.exp(-np.sum((x[:, None] - x[:, :, None]) ** 2, axis=3) / (2 * length**2))
+        factor = np.linalg.cholesky(kernel + 1e-9 * np.eye(x.shape[1]))
+        x = x + amplitude * np.sqrt(duration / steps) * factor @ random.normal(size=x.shape)
+    return x
+
+
+def test_a_flow_has_the_law_of_weighted_free_paths():
+    """Two near points, whose distance a flow makes log-normal, and its linearisation does not."""
+    random, root, seen = np.random.default_rng(0), np.array([[0], [0.3]]), np.array([[0.1], [0.2]])
+    middle = free_flow(np.tile(root, (20000, 1, 1)), 0.35, 0.5, 1, random, 20)
+    ends = free_flow(middle, 0.35, 0.5, 1, random, 20)
+    logs = stats.norm.logpdf(seen, ends, 0.1).sum(axis=(1, 2))
+    gaps = np.diff(middle, axis=1)[random.choice(len(logs), 20000, p=special.softmax(logs))].ravel()
+
+    def distance(**options):
+        flow = db.KunitaFlow(0.35, 0.5)
+        series = db.smooth(flow, [2], [seen], start=root, fixed={"noise": 0.1}, at=[1], n=600, **options)
+        return stats.ks_2samp(np.diff(series.values, axis=2).ravel(), gaps).statistic, series
+
+    found, series = distance()
+    assert found < 0.085 < distance(linearised=True)[0]
+    error = 4 * series.log_likelihood.standard_error + 0.1
+    assert series.log_likelihood.value == pytest.approx(np.log(np.mean(np.exp(logs))), abs=error)
+
+
+@pytest.mark.parametrize("d", [2, pytest.param(3, marks=slow)])
+def test_a_faint_flow_of_aligned_shapes_is_its_linearisation(d):
+    random, tree = np.random.default_rng(d), parse_tree("((a:1,b:1):1,c:2,d:1);")
+    shapes = random.normal(size=(5, d)) + 0.01 * random.normal(size=(4, 5, d))
+    shapes[3, 0] = np.nan
+    tips, flow = {"a": shapes[:2], "b": shapes[2], "c": shapes[3]}, db.KunitaFlow(0.01, 1)
+    true, linear = (
+        db.reconstruct(flow, tree, tips, fixed={"noise": 0.007}, aligned=True, linearised=how)
+        for how in (False, True)
+    )
+    assert np.abs((true.values.mean(axis=0) - linear.mean) / np.sqrt(linear.variance)).max() < 0.35
+    assert np.mean(true.values.var(axis=0) / linear.variance) == pytest.approx(1, abs=0.12)
+    error = 4 * true.log_likelihood.standard_error + 0.1
+    assert true.log_likelihood.value == pytest.approx(linear.log_likelihood.value, abs=error)
+    paths = true.branch("a")
+    assert np.array_equal(paths.values[:, 0], true.at("a", "b"))
+    moves = [np.diff(x.branch("a").values, axis=1).std() for x in (true, linear)]
+    assert moves[0] == pytest.approx(moves[1], rel=0.1)
+
+
+@slow
+def test_many_points_are_carried_with_their_detail():
+    random, outline = np.random.default_rng(0), blob(300)
+    tree = random_tree(4, random)
+    ripples = 1 + 0.01 * np.sin(np.arange(300) * 2 * np.pi * 40 / 300)[:, None]
+    shapes = [(outline * ripples) @ (np.eye(2) + 0.05 * random.normal(size=(2, 2))) for _ in tree.names]
+    history = db.reconstruct(db.KunitaFlow(0.05, 1), tree, at_tips(tree, shapes), domain=db.Circle(), n=20)
+    np.testing.assert_allclose(history.values[0, tree.is_tip], np.array(shapes)[tree.is_tip])
+    assert not db.crosses_itself(history.lineage(tree.tips[0]).values).any()
+    ripple = np.abs(np.fft.fft(history.values @ [1, 1j])[..., 41]) / 300
+    np.testing.assert_allclose(ripple, 0.005, rtol=0.3)
+
+
+def test_what_has_no_law_is_refused():
+    tips, tree = {"a": blob(5), "b": blob(5) ** 3}, parse_tree("(a:1,b:1);")
+    with pytest.raises(db.DivergenceError, match="fold the shapes"):
+        db.reconstruct(db.KunitaFlow(5, 0.1), tree, tips, fixed={"noise": 0.1})
+    process = db.SDE(lambda t, x, s: -jnp.sin(x), lambda t, x, s, dw: dw)
+    with pytest.raises(db.InputError, match="depends on a frame"):
+        db.reconstruct(process, tree, tips, aligned=True)
