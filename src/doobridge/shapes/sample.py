@@ -120,7 +120,7 @@ def with_gaps(name: str, value: Any) -> np.ndarray:
     """A `(points, d)` copy, in which a point that lacks a coordinate lacks them all."""
     shape = arguments.real_array(name, value)
     if shape.ndim != 2 or shape.shape[1] not in (2, 3):
-        raise InputError(f"{name} must be (points, 2) or (points, 3), not {shape.shape}")
+        raise InputError(f"{name} must be a shape, (points, 2) or (points, 3), not {shape.shape}")
     return np.where(np.isfinite(shape).all(axis=1, keepdims=True), shape, np.nan)
 
 

@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float
 
 from doobridge.errors import InputError
 from doobridge.inference.specimens.kriging import Kriging, Moves
-from doobridge.inference.specimens.ridge import PENALTIES, Ridge, stacking_weights
+from doobridge.inference.specimens.ridge import PENALTIES, Ridge, stacked
 from doobridge.inference.specimens.scores import LEVEL
 from doobridge.numerics.formulas import spaced
 from doobridge.numerics.geometry import farthest_first, radius
@@ -90,8 +90,9 @@ class Completion:
             for features, is_curved in itertools.product(self._features, (False, True))
         ]
         self._misses = [hidden - interpolate(self._seen) for interpolate in self._interpolations]
-        self._terms = self._stacked(probes)
+        self._terms, optimism = self._stacked(probes)
         self._fit_spread()
+        self._scale *= optimism
 
     def mean(self, shapes: np.ndarray) -> Float[np.ndarray, "shapes points d"]:
         moves, back = self._aligned(shapes)
@@ -120,7 +121,7 @@ class Completion:
         whole[:, self.missing] = gap
         return whole
 
-    def _stacked(self, probes: np.ndarray) -> list[_Term]:
+    def _stacked(self, probes: np.ndarray) -> tuple[list[_Term], float]:
         values = np.hstack([_flat(miss[:, probes]) for miss in self._misses])
         kinds = len(self._misses)
         residuals = np.array(
@@ -130,9 +131,10 @@ class Completion:
                 for own in ridge.each_left_out(values, PENALTIES)
             ]
         )
-        weights = stacking_weights(residuals.reshape(len(residuals) * kinds, -1))
+        weights, optimism = stacked(residuals.reshape(-1, *residuals.shape[2:]))
         weights = weights.reshape(-1, len(PENALTIES), kinds)
-        return [_Term(weights[r, p, i], i, r, PENALTIES[p]) for r, p, i in np.argwhere(weights)]
+        terms = [_Term(weights[r, p, i], i, r, PENALTIES[p]) for r, p, i in np.argwhere(weights)]
+        return terms, optimism
 
     def _predicted(self, moves: Moves) -> Moves:
         seen = moves[:, self._knots]

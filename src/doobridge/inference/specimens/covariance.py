@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
+from doobridge.errors import InputError
 from doobridge.inference.specimens.components import Fold, fitted_weights, log_score
 from doobridge.numerics.formulas import gaussian_kernel, matrix_power, spaced
 from doobridge.numerics.geometry import farthest_first
@@ -27,6 +28,8 @@ LEAST_SPECIMENS = 8
 # In log density for each specimen. Up to about half comes of a true kernel whose length lies
 # between those tried; real samples gain 5 or more.
 _LEAST_GAIN = 1.0
+# In radii: less variation than this is rounding error.
+LEAST_SPREAD = 1e-7
 _FOLDS, _KNOTS = 4, 96
 # The bumps' least width in radii, and in deviations of the gap between two specimens, as the
 # operator's error grows with the square of that ratio, and is 2% at a third. Their number bounds a
@@ -74,6 +77,8 @@ class FieldCovariance:
         The fields are smooth enough to move each coordinate by `gap`. With `has_pose` they also
         shift, turn and resize, as they must towards a shape that was aligned on a part.
         """
+        if sample.shapes.std(axis=0).max() < LEAST_SPREAD:
+            raise InputError("a covariance needs two or more specimens that differ in shape")
         places = sample.mean if places is None else places
         moves, d = sample.shapes - sample.mean, places.shape[1]
         region = (places + moves).reshape(-1, d)

@@ -11,6 +11,7 @@ from doobridge.inference.specimens.kriging import matern
 
 # From nearly none to so much that the mean is predicted, beside a Gram matrix with unit diagonal.
 PENALTIES = np.geomspace(1e-4, 1e2, 10)
+_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +84,25 @@ def _gram(some: np.ndarray, features: np.ndarray, is_curved: bool) -> np.ndarray
     return products + 2 * matern(np.sqrt(np.maximum(squares, 0)) / 2)
 
 
-def stacking_weights(residuals: Float[np.ndarray, "predictors values"]) -> np.ndarray:
-    """The convex mixture of predictors with the least sum of squared leave-one-out residuals."""
+def stacked(
+    residuals: Float[np.ndarray, "predictors specimens values"],
+) -> tuple[np.ndarray, float]:
+    """The convex mixture of predictors with the least sum of squared leave-one-out residuals.
+
+    Also the factor by which its residuals grow on specimens that did not choose it.
+    """
+    folds = min(_FOLDS, residuals.shape[1])
+    parts = [residuals[:, k::folds].reshape(len(residuals), -1) for k in range(folds)]
+    grams = [part @ part.T for part in parts]
+    weights = _mixture(total := np.sum(grams, axis=0))
+    others = [_mixture(np.sum(np.delete(grams, k, axis=0), axis=0)) for k in range(folds)]
+    unseen = sum(own @ gram @ own for own, gram in zip(others, grams, strict=True))
+    return weights, float(np.sqrt(max(unseen / (weights @ total @ weights + 1e-300), 1)))
+
+
+def _mixture(gram: np.ndarray) -> np.ndarray:
     from scipy.optimize import nnls
 
-    gram = residuals @ residuals.T
     gram = gram / (gram.diagonal().min() or 1)
     root = np.linalg.cholesky(gram + np.diag(1e-6 * gram.diagonal() + 1e-12))
     # The loss is homogeneous, so any pull of the sum towards one gives the same direction.

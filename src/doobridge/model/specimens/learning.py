@@ -7,7 +7,7 @@ from typing import Any, final
 import numpy as np
 
 from doobridge.errors import InputError
-from doobridge.inference.specimens.covariance import LEAST_SPECIMENS, FieldCovariance
+from doobridge.inference.specimens.covariance import LEAST_SPECIMENS, LEAST_SPREAD, FieldCovariance
 from doobridge.numerics.geometry import radius
 from doobridge.processes.flows.learned import LearnedFlow
 from doobridge.shapes.alignment import onto_each
@@ -15,8 +15,6 @@ from doobridge.shapes.averaging import mean_of
 from doobridge.shapes.kinds import Kind
 from doobridge.shapes.sample import Sample, alike
 
-# In radii: less variation than this is rounding error.
-_LEAST_SPREAD = 1e-7
 # The mean of specimens in one frame is about as large as they are, and that of others shrinks.
 _ONE_FRAME = 0.9
 # As in `choose_kunita`: the gap counts as this many points, with noise of this share of its size.
@@ -53,14 +51,14 @@ def learn_flow(specimens: Any) -> LearnedFlow:
             "enough of them present: make them correspond first, as db.prepare_groups does"
         )
     sample = Sample.of(specimens)
-    return _flow(_covariance(sample), _frame(sample, named))
+    return _flow(FieldCovariance.of(sample), _frame(sample, named))
 
 
 def choose_flow(specimens: Mapping[str, np.ndarray], kind: Kind | None = None) -> FlowChoice:
     """The flow of `learn_flow`, if it predicts held-out specimens better than Gaussian kernels."""
     try:
         sample = Sample.of(specimens, kind=kind)
-        covariance = _covariance(sample)
+        covariance = FieldCovariance.of(sample)
     except InputError as error:
         return FlowChoice(None, f"No flow is learned: {error}", {})
     flow = _flow(covariance, _frame(sample, alike(specimens)))
@@ -87,12 +85,12 @@ def choose_flow_between(
     middle = starts.mean(axis=0) + seen.all() * gaps.mean(axis=0) / 2
     size = float(np.sqrt(np.mean(gaps[:, seen] ** 2)))
     try:
-        if size <= _LEAST_SPREAD * radius(middle):
+        if size <= LEAST_SPREAD * radius(middle):
             raise InputError("the ends are the same shape")
         others = {f"other {name}": shape for name, shape in specimens.items()}
         sample = Sample.of(named | others, middle, kind=kind)
         places = onto_each(middle, sample.mean, mirrors=True)(middle)
-        covariance = _covariance(sample, places, size / radius(middle), not seen.all())
+        covariance = FieldCovariance.of(sample, places, size / radius(middle), not seen.all())
     except InputError as error:
         if insist:
             raise
@@ -111,12 +109,6 @@ def choose_flow_between(
         text = f"No flow is learned: {share:.0%} of the gap is unlike the specimens' own variation"
         return FlowChoice(None, text, {"specimens": len(sample)})
     return _choice(sample, covariance, flow, covariance.is_better or insist, residual_share=share)
-
-
-def _covariance(sample: Sample, *how: Any) -> FieldCovariance:
-    if sample.shapes.std(axis=0).max() < _LEAST_SPREAD:
-        raise InputError("a flow is learned from two or more specimens that differ in shape")
-    return FieldCovariance.of(sample, *how)
 
 
 def _frame(sample: Sample, named: dict[str, np.ndarray]) -> np.ndarray:
