@@ -94,10 +94,20 @@ def stacked(
     folds = min(_FOLDS, residuals.shape[1])
     parts = [residuals[:, k::folds].reshape(len(residuals), -1) for k in range(folds)]
     grams = [part @ part.T for part in parts]
-    weights = _mixture(total := np.sum(grams, axis=0))
+    weights = _mixture(np.sum(grams, axis=0))
     others = [_mixture(np.sum(np.delete(grams, k, axis=0), axis=0)) for k in range(folds)]
-    unseen = sum(own @ gram @ own for own, gram in zip(others, grams, strict=True))
-    return weights, float(np.sqrt(max(unseen / (weights @ total @ weights + 1e-300), 1)))
+    seen, unseen = (
+        np.hstack(
+            [
+                np.sum(np.tensordot(own, residuals[:, k::folds], 1) ** 2, 1)
+                for k, own in enumerate(each)
+            ]
+        )
+        for each in ([weights] * folds, others)
+    )
+    # Student's weights, or one outlying specimen would decide.
+    shares = 1 / (unseen + 3 * np.median(unseen) + 1e-300)
+    return weights, float(np.sqrt(max(shares @ unseen / (shares @ seen + 1e-300), 1)))
 
 
 def _mixture(gram: np.ndarray) -> np.ndarray:
