@@ -34,6 +34,9 @@ _SHARE_OF_ITERATIONS, _EPOCHS = 1 / 6, 2
 _PAIRS_IN_GROUP, _LEAST_GROUPS, _HELD_OUT = 32, 16, 0.1
 # The slope of held-out labels on the operator's output that chance alone may leave.
 _TRUSTED_SLOPE = 0.8
+# In standard deviations. Reversed paths stray a little from the curved surface on which true ones
+# lie, and the operator would learn a steep function of that. Blurred, it cannot see it.
+_BLUR = 0.15
 
 
 def learn_correction(
@@ -53,6 +56,9 @@ def learn_correction(
     faded = pairs._replace(label=pairs.label * weight[..., None, None] ** 0.5)
     scale = label_scale(faded, ratio(1, np.asarray(instants.inverse_std)))
     pairs = pairs._replace(label=ratio(pairs.label, scale).astype(np.float32), weight=weight)
+    blur = _BLUR * ratio(1, np.asarray(instants.inverse_std))[pairs.step[:, :1], None]
+    blur = blur * random.standard_normal(pairs.deviation[:, :1].shape)
+    pairs = pairs._replace(deviation=pairs.deviation + blur.astype(np.float32))
     held = int(_HELD_OUT * len(pairs.step))
     metric = np.diag(bridge.spec.problem.domain.quadrature(grid)).astype(np.float32)
 

@@ -6,7 +6,7 @@ from scipy import linalg
 
 import doobridge as db
 from benchmark.drift import ellipse
-from benchmark.fields import GEOMETRIC, SURFACES
+from benchmark.fields import OTHERS, SURFACES
 from benchmark.forward import errors, typical_end
 
 S = db.Circle().coordinates(24)
@@ -71,9 +71,13 @@ def test_the_filter_alone_follows_noise_that_depends_on_the_state():
 
 
 @pytest.mark.slow
-def test_the_drift_of_the_geometric_field_on_a_finer_grid(geometric_model):
-    final_u = typical_end(GEOMETRIC, 128, 0)
-    ours, line = errors(GEOMETRIC, final_u, geometric_model.doob_drift(GEOMETRIC.state(final_u)))
+def test_the_drift_on_a_finer_grid_to_a_target_near_a_bound():
+    field, start, points = OTHERS["logistic, on an interval, in millionths"]
+    model = db.fit(
+        field.process(), field.start(start), domain=field.domain, duration=field.duration
+    )
+    final_u = typical_end(field, points, 2)
+    ours, line = errors(field, final_u, model.doob_drift(field.state(final_u)))
     assert ours < line / 4
 
 
