@@ -129,62 +129,74 @@ class Study:
         self, request: Request, checkpoints: Path, **more: Any
     ) -> tuple[Any, dict[str, Any]]:
         """The result, and its part of the summary. `more` are keywords for this one fit."""
-        model, summary = self.chosen(request)
+        model, test, summary = self.chosen(request)
         more |= {"n": request.n, "checkpoint": make_folder(checkpoints) / "chains"}
         result = self.fit(model, request, **more)
         summary |= _report(result, request)
-        # Hours of sampling are not thrown away for a test that cannot be made.
-        try:
-            summary["validation"] = self.tested(model, result, request).as_dict()
-        except DoobridgeError as error:
-            summary["validation"] = untested(str(error))
+        summary["validation"] = untested(test) if isinstance(test, str) else test.as_dict()
         tell_evidence(str(result.diagnostics), summary["validation"])
         if request.compare:
             summary["comparison"] = _compared(self._rivals(model, result, request))
         return result, summary
 
-    def chosen(self, request: Request) -> tuple[Candidate, dict[str, Any]]:
-        """By default a flow for shapes, learned from them where that predicts them better."""
+    def chosen(self, request: Request) -> tuple[Candidate, "HeldOut | str", dict[str, Any]]:
+        """A model, its test or why it has none, and an account of the choice.
+
+        By default it is a flow for shapes, learned from them where that predicts them better.
+        """
         from doobridge.model.specimens.learning import choose_flow
 
         options, ready = request.options("brownian" if self._is_function else "kunita"), self.ready
-        flow, about = None, {}
+        flow, about = None, dict[str, Any]()
         if options.name == "learned":
             if not ready.aligned:
-                raise InputError(
-                    "--process learned keeps pose and size, so it needs aligned shapes"
-                )
+                raise InputError("--process learned has no pose or size: it needs aligned shapes")
             flow = db.learn_flow(ready.values)
         elif request.process is None and ready.aligned and "length" not in options.given:
             choice = choose_flow(ready.values, ready.kind)
             flow, about = choice.process, {"flow": choice.as_dict()}
             say(choice.text)
         model = self._candidate(options, request.noise, flow)
+        test = self._tested(model, request)
+        # A flow that predicts specimens well, whose relatives it has seen, may yet miss new taxa.
+        if about and flow is not None and not (isinstance(test, str) or test.covers):
+            plain = self._candidate(options, request.noise)
+            if not isinstance(other := self._tested(plain, request), str) and other.covers:
+                text = f"The learned flow is not used: its {test.summary}"
+                model, test, about["flow"] = (
+                    plain,
+                    other,
+                    about["flow"] | {"learned": False, "text": text},
+                )
+                say(text)
         title = _PROCESSES[model.name][0] if model.name in _PROCESSES else model.name
         say(f"Process: {title}, inferring {listed(model.infer) or 'nothing'}")
-        return model, about
+        return model, test, about
 
     def fit(self, model: Candidate, request: Request, **more: Any) -> Any:
         how = {"infer": model.infer, "noise": model.noise, "seed": request.seed, "progress": True}
         how["linearised"] = request.linearised and model.is_flow
         return self.verb(model.process, **self.design | self.extras | how | more)
 
-    def tested(self, model: Candidate, result: "Result", request: Request) -> "HeldOut":
+    def _tested(self, model: Candidate, request: Request) -> "HeldOut | str":
         """Beside Brownian motion of each coordinate, with one rate and no trend."""
         from doobridge.inference.specimens.scores import OURS
         from doobridge.model.histories.held_out import Fitted
 
         if model.name not in _PROCESSES:
-            raise InputError("each fold of your own process would be a run of its own")
-        plain = self._candidate(ProcessOptions.of("brownian"), None, is_plain=True)
-        how = {"infer": plain.infer, "noise": plain.noise, "n": 2, "chains": False}
-        rival, design = (
-            self.verb(plain.process, **self.design | how),
-            self.design | {"seed": request.seed},
-        )
-        models = {OURS: Fitted(result.process, result.best, design | self.extras)}
-        models["Brownian motion"] = Fitted(rival.process, rival.best, design)
-        return self.test(models, progress=True)
+            return "each fold of this process would be a run of its own"
+        quick = {"n": 2, "chains": False, "progress": False}
+        design = self.design | {"seed": request.seed}
+        # What the test cannot do, as with two tips, is no reason to give no result.
+        try:
+            ours = self.fit(model, request, linearised=model.is_flow, **quick)
+            plain = self._candidate(ProcessOptions.of("brownian"), None, is_plain=True)
+            rival = self.verb(plain.process, infer=plain.infer, noise=plain.noise, **design | quick)
+            models = {OURS: Fitted(ours.process, ours.best, design | self.extras)}
+            models["Brownian motion"] = Fitted(rival.process, rival.best, design)
+            return self.test(models, progress=True)
+        except DoobridgeError as error:
+            return str(error)
 
     @property
     def _is_function(self) -> bool:

@@ -75,7 +75,8 @@ def validate(
 
 def _tested(study: Study, request: Request, summary: dict[str, Any]) -> "HeldOut":
     """Of the model that `ancestors` or `series` would choose. The choice goes into `summary`."""
-    model, about = study.chosen(request)
-    fitted = study.fit(model, request, n=2, chains=False, linearised=model.is_flow)
-    summary |= about | {"process": type(fitted.process).__name__, "best": dict(fitted.best)}
-    return study.tested(model, fitted, request)
+    model, test, about = study.chosen(request)
+    if isinstance(test, str):
+        raise InputError(f"the model cannot be tested: {test}")
+    summary |= about | {"process": type(model.process).__name__}
+    return test

@@ -71,7 +71,11 @@ def held_out_tips(
             for label, how in given.items():
                 history = reconstruct(tree=tree, tips=rest, **how)
                 for name in fold:
-                    _score(test.scores[label], history.predictive(name), tips[name], aligned)
+                    draws = history.predictive(name)
+                    if history.mean is not None:
+                        # So that no method's error holds that of a mean of draws.
+                        draws = draws - draws.mean(axis=0) + history.mean[tree.node(name)]
+                    _score(test.scores[label], draws, tips[name], aligned)
             mean = mean_of(np.array([mean_of(stack) for stack in rest.values()]))
             for name in fold:
                 _score(test.scores["mean shape"], mean[None], tips[name], aligned)
