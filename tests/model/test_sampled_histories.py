@@ -59,7 +59,9 @@ class Logistic(db.Process):
 def test_a_subclass_has_its_fields_inferred_from_far_guesses():
     random, times = np.random.default_rng(0), np.arange(1, 41) / 4
     states = euler_series(lambda x: 3 * x * (1 - x / 5), lambda x: 0.3 * x, [[0.2]], times, random)
-    series = db.smooth(Logistic(0.3, 3.0), times, states, start=[[0.2]], infer=("rate", "volatility"))
+    series = db.smooth(
+        Logistic(0.3, 3.0), times, states, start=[[0.2]], infer=("rate", "volatility")
+    )
     assert np.array_equal(series.values[0], states)
     for name, truth in (("rate", 3), ("volatility", 0.3)):
         draws = series.parameters[name]
@@ -69,7 +71,10 @@ def test_a_subclass_has_its_fields_inferred_from_far_guesses():
 @slow
 def test_a_forked_diffusion_with_a_flat_root_has_its_closed_form():
     """The logarithm of `dX = X / 2 dt + X dW` is Brownian motion, and `dx = x d(log x)`."""
-    tree, logs = parse_tree("((a:.3,b:.2,c:.4):.2,d:.5,e:.1);"), {"a": 0.4, "b": -0.3, "c": 0.9, "d": -0.5}
+    tree, logs = (
+        parse_tree("((a:.3,b:.2,c:.4):.2,d:.5,e:.1);"),
+        {"a": 0.4, "b": -0.3, "c": 0.9, "d": -0.5},
+    )
     process = db.SDE(lambda t, x, s: x / 2, lambda t, x, s, dw: x * dw)
     history = db.reconstruct(process, tree, {k: [[np.exp(v)]] for k, v in logs.items()}, n=2000)
     exact = db.reconstruct(db.Brownian(1), tree, {k: [[v]] for k, v in logs.items()})
@@ -106,7 +111,9 @@ def test_a_flow_has_the_law_of_weighted_free_paths():
 
     def distance(**options):
         flow = db.KunitaFlow(0.35, 0.5)
-        series = db.smooth(flow, [2], [seen], start=root, fixed={"noise": 0.1}, at=[1], n=600, **options)
+        series = db.smooth(
+            flow, [2], [seen], start=root, fixed={"noise": 0.1}, at=[1], n=600, **options
+        )
         return stats.ks_2samp(np.diff(series.values, axis=2).ravel(), gaps).statistic, series
 
     found, series = distance()
@@ -140,8 +147,12 @@ def test_many_points_are_carried_with_their_detail():
     random, outline = np.random.default_rng(0), blob(300)
     tree = random_tree(4, random)
     ripples = 1 + 0.01 * np.sin(np.arange(300) * 2 * np.pi * 40 / 300)[:, None]
-    shapes = [(outline * ripples) @ (np.eye(2) + 0.05 * random.normal(size=(2, 2))) for _ in tree.names]
-    history = db.reconstruct(db.KunitaFlow(0.05, 1), tree, at_tips(tree, shapes), domain=db.Circle(), n=20)
+    shapes = [
+        (outline * ripples) @ (np.eye(2) + 0.05 * random.normal(size=(2, 2))) for _ in tree.names
+    ]
+    history = db.reconstruct(
+        db.KunitaFlow(0.05, 1), tree, at_tips(tree, shapes), domain=db.Circle(), n=20
+    )
     np.testing.assert_allclose(history.values[0, tree.is_tip], np.array(shapes)[tree.is_tip])
     assert not db.crosses_itself(history.lineage(tree.tips[0]).values).any()
     ripple = np.abs(np.fft.fft(history.values @ [1, 1j])[..., 41]) / 300

@@ -7,7 +7,9 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, final
 
@@ -15,6 +17,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 from scipy import special
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from doobridge.errors import InputError
 from doobridge.processes.randomness import Stream, generator
@@ -90,6 +93,18 @@ class Run:
         return {name: arrays[name].reshape(shape).copy() for name, shape in about["shapes"].items()}
 
 
+def one_blas_thread() -> AbstractContextManager:
+    """Chains call LAPACK on small matrices side by side, and OpenBLAS's own threads then stall."""
+    return _blas().limit(limits=1, user_api="blas")
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  JAX calls SciPy's copy of the library, which this loads.
+
+    return ThreadpoolController()
+
+
 def at_once(work: Callable[[int], Any], count: int) -> list[Any]:
     """`work` of each number below `count`, in threads that have the caller's precision.
 
@@ -104,7 +119,8 @@ def at_once(work: Callable[[int], Any], count: int) -> list[Any]:
 
     pool = ThreadPoolExecutor(max(os.cpu_count() or 1, jax.local_device_count()))
     try:
-        return list(pool.map(own, range(count)))
+        with one_blas_thread():
+            return list(pool.map(own, range(count)))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -9,7 +9,7 @@ import numpy as np
 from doobridge.domains import Circle, Torus
 from doobridge.errors import InputError
 from doobridge.inference.histories import carrying, diffusion, flow, gaussian
-from doobridge.inference.histories.chains import Run
+from doobridge.inference.histories.chains import Run, one_blas_thread
 from doobridge.inference.histories.kalman import Kalman, affine_parts
 from doobridge.inference.histories.modal import Modal
 from doobridge.inference.histories.observations import Observations
@@ -52,7 +52,8 @@ def solved(
         identity,
         has_chains=options.chains,
     )
-    return data, parameters, _posterior(seen, parameters, run, options.linearised), run
+    with one_blas_thread():
+        return data, parameters, _posterior(seen, parameters, run, options.linearised), run
 
 
 def _identity(seen: Observations, parameters: Parameters, options: Options) -> str:
