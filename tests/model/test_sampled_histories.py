@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import doobridge as db
 from benchmark import histories
+from benchmark.organisms import wings
 from benchmark.tree_references import at_tips, blob, euler_series, random_tree
 from doobridge.trees import parse_tree
 
@@ -157,6 +158,39 @@ def test_many_points_are_carried_with_their_detail():
     assert not db.crosses_itself(history.lineage(tree.tips[0]).values).any()
     ripple = np.abs(np.fft.fft(history.values @ [1, 1j])[..., 41]) / 300
     np.testing.assert_allclose(ripple, 0.005, rtol=0.3)
+
+
+@slow
+def test_a_learned_flow_is_sampled_like_any_other():
+    shapes, tree = wings(30, 12), parse_tree("((a:1,b:1):1,c:2);")
+    flow, tips = db.learn_flow(shapes).with_amplitude(0.01), dict(zip("abc", shapes, strict=False))
+    true, linear = (
+        db.reconstruct(flow, tree, tips, fixed={"noise": 0.05}, aligned=True, linearised=how)
+        for how in (False, True)
+    )
+    assert np.abs((true.values.mean(axis=0) - linear.mean) / np.sqrt(linear.variance)).max() < 0.4
+    assert np.mean(true.values.var(axis=0) / linear.variance) == pytest.approx(1, abs=0.12)
+
+
+class BentHeat(db.StochasticHeat):
+    """So nearly linear that the closed form holds, but sampled as any other field."""
+
+    def drift(self, t, x, grid):
+        return -1e-4 * x**3
+
+
+@slow
+def test_a_stiff_field_with_gaps_has_its_closed_form():
+    values = np.random.default_rng(0).normal(size=(2, 8, 1)) / 3
+    values[0, :3] = np.nan
+    how = {"domain": db.Circle(), "start": np.ones((8, 1)), "noise": 0.1, "at": [0.25, 0.5, 1]}
+    found, exact = (
+        db.smooth(kind(0.05, 0.6, 0.12), [0.5, 1], values, **how)
+        for kind in (BentHeat, db.StochasticHeat)
+    )
+    assert np.abs((found.values.mean(axis=0) - exact.mean) / np.sqrt(exact.variance)).max() < 0.3
+    assert np.mean(found.values.var(axis=0) / exact.variance) == pytest.approx(1, abs=0.15)
+    assert found.log_likelihood.value == pytest.approx(exact.log_likelihood.value, abs=0.2)
 
 
 def test_what_has_no_law_is_refused():

@@ -44,7 +44,7 @@ def controls(seen: Observations, rows_a_point: int) -> Int[np.ndarray, " control
     """Points that are spread over the shape, if it has too many."""
     if seen.size // seen.d * rows_a_point <= _WHOLE:
         return None
-    count = min(_CONTROLS, _WHOLE // rows_a_point)
+    count = _CONTROLS // rows_a_point
     return np.sort(farthest_first(seen.centre.reshape(-1, seen.d), count))
 
 

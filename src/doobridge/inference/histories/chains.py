@@ -114,7 +114,9 @@ def at_once(work: Callable[[int], Any], count: int) -> list[Any]:
 
     def own(number: int) -> Any:
         devices = jax.local_devices()
-        with jax.enable_x64(is_double), jax.default_device(devices[number % len(devices)]):
+        # Naming the only device would compile everything again.
+        device = devices[number % len(devices)] if len(devices) > 1 else None
+        with jax.enable_x64(is_double), jax.default_device(device):
             return work(number)
 
     pool = ThreadPoolExecutor(max(os.cpu_count() or 1, jax.local_device_count()))
