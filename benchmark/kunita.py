@@ -56,10 +56,7 @@ SHAPES = {
     "butterfly": (butterfly, db.KunitaFlow(0.08, 0.25), 64),
     "curve in 3-D": (knot, db.KunitaFlow(0.25, 0.7), 24),
 }
-OTHER_METHODS = {
-    "ellipse": {"paper as written": PAPER},
-    "curve in 3-D": {"3,000 iterations": {"iterations": 3000}},
-}
+OTHER_METHODS = {"ellipse": {"paper as written": PAPER}}
 
 
 def kunita(options):
