@@ -131,6 +131,11 @@ class Study:
         """The result, and its part of the summary. `more` are keywords for this one fit."""
         model, test, summary = self.chosen(request)
         more |= {"n": request.n, "checkpoint": make_folder(checkpoints) / "chains"}
+        # That is the model which was learned and tested, and its true law is the dearest to sample.
+        if model.name == "learned" and request.process is None:
+            more["linearised"] = True
+            if not (request.linearised or self.extras.get("trend")):
+                say("It is linearised. For its true law, which is far slower: --process learned")
         result = self.fit(model, request, **more)
         summary |= _report(result, request)
         summary["validation"] = untested(test) if isinstance(test, str) else test.as_dict()
@@ -162,7 +167,7 @@ class Study:
         if about and flow is not None and not (isinstance(test, str) or test.covers):
             plain = self._candidate(options, request.noise)
             if not isinstance(other := self._tested(plain, request), str) and other.covers:
-                text = f"The learned flow is not used: its {test.summary}"
+                text = f"The learned flow is not used, as its {test.summary}"
                 model, test, about["flow"] = (
                     plain,
                     other,
