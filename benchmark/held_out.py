@@ -83,7 +83,12 @@ def learned(options):
         maps /= maps.max(axis=1, keepdims=True)
         between = summary["validation"]
         row(
-            *(name, summary["process"], f"{summary['flow']['log_score_gain']:+.0f}", *shares),
+            *(
+                name,
+                summary["process"],
+                f"{summary['flow'].get('log_score_gain', np.nan):+.0f}",
+                *shares,
+            ),
             *(f"{pose_share(middles):.1%}", model.check().verdict),
             f"{held_out.held_out_specimens(sample).scores[OURS].coverage():.0%}",
             f"{between['coverage']:.0%} of {between['cases']}" if between["tested"] else "none",

@@ -85,3 +85,15 @@ def test_the_bridges_of_a_learned_flow_are_calibrated_and_symmetric():
     assert model.check().passed
     mirror, middles = find_mirror(SHAPES), model.sample(SHAPES[1], 400, times=[0.5]).values[:, 0]
     assert 0.5 < mirror.asymmetry(middles) / mirror.asymmetry(SHAPES) < 2
+
+
+@pytest.mark.slow
+def test_the_manuals_recipe_serves_a_target_with_missing_points():
+    target = 50 * SHAPES[1]
+    target[5:12] = np.nan
+    pair = db.prepare(SHAPES[0], target, kind="closed")
+    flow = db.choose_kunita(pair.start, pair.target).process
+    model = db.fit(flow, pair.start, domain=pair.domain, iterations=0, far_targets=False)
+    values = db.shape_alone(model.sample(pair.target, 8, observed=pair.observed)).values
+    np.testing.assert_allclose(values[0, -1, 12:], pair.target[12:], atol=1e-4)
+    assert values[:, -1, 8].std(axis=0).min() > 0
