@@ -24,7 +24,7 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Shapes: [tutorial.md, command-line.md, files.md, preparing.md, figures.md]
-  - Processes: [processes.md, vectors.md, fields.md, populations.md, checking.md, likelihoods.md, parameters.md]
+  - Shapes: [tutorial.md, command-line.md, files.md, preparing.md, ancestors.md, specimens.md, figures.md]
+  - Processes: [processes.md, vectors.md, fields.md, populations.md, histories.md, checking.md, likelihoods.md, parameters.md]
   - Running: [scale.md, safety.md, model-file.md]
   - Reference: [method.md, benchmark.md, architecture.md, api.md]

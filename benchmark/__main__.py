@@ -10,10 +10,11 @@ from benchmark.checks import false_alarms
 from benchmark.drift import brownian, fields, geometric
 from benchmark.far import far
 from benchmark.forward import forward
+from benchmark.held_out import completion, growth, learned
 from benchmark.kunita import kunita
 from benchmark.likelihood import likelihood
 from benchmark.observations import observations
-from benchmark.parameters import parameters, species
+from benchmark.parameters import aligned, parameters, species
 from benchmark.peers import peers
 from benchmark.populations import populations
 from benchmark.scale import bridges, longer, many, points, readers
@@ -48,6 +49,10 @@ PARTS = {
         likelihood,
         parameters,
         species,
+        aligned,
+        completion,
+        learned,
+        growth,
         heat,
         allen_cahn,
         transition,
@@ -61,7 +66,17 @@ PARTS = {
     )
 }
 
-NEED_DATA = ("butterflies", "species", "files", "cells", "disguises", "meshes")
+NEED_DATA = (
+    "butterflies",
+    "species",
+    "files",
+    "cells",
+    "disguises",
+    "meshes",
+    "completion",
+    "learned",
+    "growth",
+)
 
 parser = argparse.ArgumentParser("python -m benchmark", description="Accuracy and time.")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
