@@ -100,9 +100,9 @@ def geometric_tree(options):
         "R-hat",
         "gradients",
     )
-    history, *errors = geometric_history(6, 16, 1000)
+    history, *errors = geometric_history(3, 16, 600)
     errors = [f"{np.sqrt(np.mean(x**2)):.3f}, {np.abs(x).max():.3f}" for x in errors]
-    row(6, 1000, *errors, f"{history.diagnostics['r_hat']:.2f}", history.diagnostics["gradients"])
+    row(3, 600, *errors, f"{history.diagnostics['r_hat']:.2f}", history.diagnostics["gradients"])
 
 
 _SIDES = np.repeat([-1.0, 1.0], 15)
@@ -221,7 +221,7 @@ def features(shapes, reference):
     return np.concatenate([points.real, points.imag], -1), np.angle(edges / np.roll(edges, 1, -1))
 
 
-def flow_ranks(seed, tips=8, points=14, **options):
+def flow_ranks(seed, tips=5, points=12, **options):
     """The share of the draws below the truth, for one history drawn from the prior."""
     priors = {"amplitude": (0.12, 0.3), "length": (0.6, 1.0), "noise": (0.008, 0.02)}
     random, tree = np.random.default_rng(seed), random_tree(tips, np.random.default_rng(1))

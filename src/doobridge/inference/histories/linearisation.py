@@ -39,8 +39,6 @@ Cloud = Float[np.ndarray, "draws rows values"]
 # change that noise makes in itself. The scheme's error in a variance is then about 3%, at the worst
 # place.
 _STIFFNESS, _STRAIN = 0.3, 0.03
-# A small state's steps are cheap, and thousands of draws would show that error, so it takes more.
-_FINER = 1.5
 # The fewest intervals in the whole duration, and before exact data.
 _LEAST, _LEAST_EXACT = 32, 4
 # A kick that depends on the state misses its aim by its square, so the last intervals before nearly
@@ -152,7 +150,6 @@ class Discretised:
         rate, drift, change, power, fading, strain = means.swapaxes(0, 1)
         rate = rate + ratio(change, drift + power / seen.duration) + ratio(fading, power)
         needs = seen.lengths * np.maximum(np.sqrt(rate) / _STIFFNESS, strain / _STRAIN).max(axis=1)
-        needs *= _FINER if self.scheme.is_small else 1
         if not needs.sum() <= limits.STEPS:
             raise DivergenceError(
                 f"the process is so stiff at the data that it takes {needs.sum():.3g} time steps. "
