@@ -65,6 +65,7 @@ def test_the_exported_means_are_those_of_generalised_least_squares(run):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_no_figures")
 def test_raw_poses_change_nothing_and_a_new_result_replaces_the_old(run):
     sizes, turns = RANDOM.uniform(1, 9, 12), np.exp(1j * RANDOM.uniform(0, 6, 12))

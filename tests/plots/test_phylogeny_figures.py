@@ -64,3 +64,14 @@ def test_posteriors_state_their_interval():
     assert figure.axes[0].get_title() == "50 (80%: 10 to 90)"
     with pytest.raises(db.InputError, match="no parameter"):
         db.plots.posteriors({})
+
+
+def test_a_deep_lineage_is_animated_up_to_its_tip():
+    newick = "(" * 50 + "t:1" + "".join(f",t{k}:1):1" for k in range(50)) + ";"
+    history = history_of(newick, np.eye(3))
+    film = db.plots.descent(history, "t", kind="open")
+    *_, last = film.new_frame_seq()
+    (mean,) = film._func(last)
+    film._draw_was_started = True
+    tip = mean.axes.collections[1]
+    np.testing.assert_allclose(mean.get_segments()[0], tip.get_segments()[0])

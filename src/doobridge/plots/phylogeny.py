@@ -105,12 +105,18 @@ def descent(
     view: View | None = None,
 ) -> FuncAnimation:
     """A few paths, and the mean of all, from the root to a tip. Write it with `.save("x.gif")`."""
-    tree, paths = history.tree, history.lineage(tip)
+    tree = history.tree
     lineage, places = tree.lineage(tree.node(tip)), _layout(tree) * [1, -1]
     times = np.linspace(0, tree.depths[lineage[-1]], _FRAMES)
-    states = np.concatenate([paths.values.mean(axis=0)[None], paths.values[:_PATHS]])
+    # With a node for every frame, the paths between the nodes would not show.
+    if len(lineage) > _FRAMES:
+        depths, values = tree.depths[lineage], history.values[:, lineage]
+    else:
+        paths = history.lineage(tip)
+        depths, values = paths.times, paths.values
+    states = np.concatenate([values.mean(axis=0)[None], values[:_PATHS]])
     # The steps of short branches and long ones differ, and time should run evenly.
-    steps = np.interp(times, paths.times - paths.times[0], np.arange(len(paths.times)))
+    steps = np.interp(times, depths, np.arange(len(depths)))
     before, share = np.floor(steps).astype(int), (steps % 1)[None, :, None, None]
     states = (1 - share) * states[:, before] + share * states[:, np.ceil(steps).astype(int)]
     glyphs = Glyphs.of(states.reshape(-1, *states.shape[2:]), 0.9, kind, parts, view)

@@ -28,8 +28,8 @@ from doobridge.validation import arguments
 if TYPE_CHECKING:
     from doobridge.model.histories import History
 
-# In a larger tree a branch is too short on the page for its path to show, and is drawn straight.
-_MOST_BRANCHES = 400
+# Paths are dear to sample, and show only on the longest branches. The others are drawn straight.
+_BRANCHES = 16
 # Sampled branches, and regions, beyond which they hide the tree.
 _SAMPLED, _REGIONS = 100, 12
 
@@ -51,7 +51,7 @@ def components(states: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray], 
 
 
 def phylomorphospace(history: "History", ax: Axes | None = None, *, level: float = 0.9) -> Axes:
-    """The tree in the first two components of its tips, with the paths along its branches.
+    """The tree in the first two components of its tips, with the paths along its long branches.
 
     The mean paths are coloured by time, over a few sampled ones. The ancestors of the largest
     clades have ellipses that hold a share `level` of their draws.
@@ -60,10 +60,11 @@ def phylomorphospace(history: "History", ax: Axes | None = None, *, level: float
     scores, labels = components(history.values.mean(axis=0)[tree.is_tip])
     nodes, axes = scores(history.values), given_or_new(ax, (8, 7.5))
     sampled, sides, times = [], [], []
+    longest = np.argsort(tree.lengths)[-_BRANCHES:]
     for node in range(1, len(tree)):
         ends = [tree.parents[node], node]
         paths = nodes[:, ends]
-        if len(tree) <= _MOST_BRANCHES:
+        if node in longest:
             paths = scores(history.branch(tree.names[node]).values)
         mean = paths.mean(axis=0)
         sampled += list(paths[: max(1, _SAMPLED // len(tree))])
