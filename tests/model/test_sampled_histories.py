@@ -123,7 +123,8 @@ def test_a_flow_has_the_law_of_weighted_free_paths():
     assert series.log_likelihood.value == pytest.approx(np.log(np.mean(np.exp(logs))), abs=error)
 
 
-@pytest.mark.parametrize("d", [2, pytest.param(3, marks=slow)])
+@slow
+@pytest.mark.parametrize("d", [2, 3])
 def test_a_faint_flow_of_aligned_shapes_is_its_linearisation(d):
     random, tree = np.random.default_rng(d), parse_tree("((a:1,b:1):1,c:2,d:1);")
     shapes = random.normal(size=(5, d)) + 0.01 * random.normal(size=(4, 5, d))

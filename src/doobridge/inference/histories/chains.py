@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 from scipy import special
-from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+from threadpoolctl import ThreadpoolController
 
 from doobridge.errors import InputError
 from doobridge.processes.randomness import Stream, generator
