@@ -16,6 +16,7 @@ plugins:
           options:
             docstring_style: null
             heading_level: 3
+            inherited_members: true
             members_order: source
             merge_init_into_class: true
             show_if_no_docstring: true

@@ -11,6 +11,14 @@ from benchmark.drift import brownian, fields, geometric
 from benchmark.far import far
 from benchmark.forward import forward
 from benchmark.held_out import completion, growth, learned
+from benchmark.histories import (
+    ancestors,
+    flow_calibration,
+    flow_speed,
+    geometric_tree,
+    many_tips,
+    series,
+)
 from benchmark.kunita import kunita
 from benchmark.likelihood import likelihood
 from benchmark.observations import observations
@@ -53,6 +61,12 @@ PARTS = {
         completion,
         learned,
         growth,
+        ancestors,
+        many_tips,
+        geometric_tree,
+        series,
+        flow_calibration,
+        flow_speed,
         heat,
         allen_cahn,
         transition,

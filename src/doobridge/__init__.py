@@ -52,7 +52,7 @@ if TYPE_CHECKING:
         write_paths,
         write_shapes,
     )
-    from doobridge.trees import Tree, read_tree
+    from doobridge.trees import Tree, read_tree, write_ancestors
 
 __version__ = "0.4.0"
 
@@ -114,6 +114,7 @@ __all__ = [
     "shape_alone",
     "simulate",
     "smooth",
+    "write_ancestors",
     "write_blocks",
     "write_paths",
     "write_shapes",
