@@ -209,6 +209,8 @@ class Study:
 
     def _rivals(self, own: Candidate, result: "Result", request: Request) -> list[dict[str, Any]]:
         """Not a learned flow: it has seen the data, so its likelihood would flatter it."""
+        from doobridge.inference.histories.poses import freedoms
+
         rows = []
         for name in ["brownian", "ou"] + ["kunita"] * (not self._is_function):
             model, fitted = self._candidate(ProcessOptions.of(name), request.noise), result
@@ -217,7 +219,10 @@ class Study:
                     request.linearised or self.extras.get("trend")
                 )
                 fitted = self.fit(model, request, n=2, chains=needs_chains)
-            rows.append(_scored(name, fitted))
+            # The optimum of aligned shapes is their mean, so each of its free values is fitted.
+            points, d = fitted.specimens.shape[1:]
+            optimum = points * d - freedoms(d) if name == "ou" and self.ready.aligned else 0
+            rows.append(_scored(name, fitted, len(fitted.parameters) + optimum))
         return rows
 
     def _candidate(
@@ -270,8 +275,8 @@ def _report(result: "Result", request: Request) -> dict[str, Any]:
     return summary | {"diagnostics": result.diagnostics.as_dict()}
 
 
-def _scored(name: str, result: "Result") -> dict[str, Any]:
-    found, count = result.log_likelihood, len(result.parameters)
+def _scored(name: str, result: "Result", count: int) -> dict[str, Any]:
+    found = result.log_likelihood
     return {
         "process": name,
         "log_likelihood": found.value,
