@@ -25,6 +25,7 @@ from benchmark.observations import observations
 from benchmark.parameters import aligned, parameters, species
 from benchmark.peers import peers
 from benchmark.populations import populations
+from benchmark.real_histories import real_histories
 from benchmark.scale import bridges, longer, many, points, readers
 from benchmark.spdes import allen_cahn, heat, transition
 from benchmark.specimens import cells, disguises, files
@@ -67,6 +68,7 @@ PARTS = {
         series,
         flow_calibration,
         flow_speed,
+        real_histories,
         heat,
         allen_cahn,
         transition,
@@ -90,6 +92,7 @@ NEED_DATA = (
     "completion",
     "learned",
     "growth",
+    "real_histories",
 )
 
 parser = argparse.ArgumentParser("python -m benchmark", description="Accuracy and time.")

@@ -79,9 +79,7 @@ class Canvas:
         if self.plane is not None:
             return states @ self.plane
         low, high = self.view.interval or (0, 1)
-        s = np.linspace(
-            low, high, states.shape[-2], endpoint=self.kind is not Kind.CLOSED
-        )
+        s = np.linspace(low, high, states.shape[-2], endpoint=self.kind is not Kind.CLOSED)
         return np.concatenate([np.broadcast_to(s[:, None], states.shape), states], axis=-1)
 
     def strokes(self, points: int) -> tuple[list[np.ndarray], np.ndarray]:
