@@ -21,7 +21,7 @@ def blocks(page, language):
 
 def marked(page):
     """The other pages repeat, at the cost of compiling them, calls that have tests of their own."""
-    is_quick = page in ("README.md", "docs/architecture.md", "docs/checking.md", "docs/scale.md")
+    is_quick = page in ("README.md", "docs/architecture.md")
     return pytest.param(page, marks=[] if is_quick else [pytest.mark.slow])
 
 

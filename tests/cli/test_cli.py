@@ -73,6 +73,7 @@ def test_a_damaged_target_is_completed(run, tmp_path):
     assert 0.1 < noisy[:, -1, 5:].std(axis=0).mean() < 1
 
 
+@pytest.mark.slow
 def test_check_reports_and_exits_with_its_verdict(run, tmp_path):
     assert run("fit start.npy --process brownian --amplitude 5 --domain points")[0] == 0
     for out in ("folder", "alone.npz"):

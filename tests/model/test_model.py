@@ -158,6 +158,7 @@ def test_landmarks_beyond_the_training_subset_are_calibrated():
     assert model.check(500).passed
 
 
+@pytest.mark.slow
 def test_the_order_of_landmarks_does_not_matter():
     random = np.random.default_rng(0)
     start, order = random.normal(size=(30, 3)), random.permutation(30)

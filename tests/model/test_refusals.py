@@ -117,6 +117,7 @@ def test_the_command_line_gives_one_bridge_in_any_units(run):
     np.testing.assert_allclose(found[1:], found[:1] * 3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_what_is_past_a_limit_is_refused_in_little_memory(tmp_path):
     with (tmp_path / "large.csv").open("wb") as large:
         large.truncate(50 * limits.FILE_BYTES)

@@ -38,6 +38,7 @@ def test_a_linear_process_has_its_exact_drift(process, rates):
     assert np.abs(drift(0.777, X) - linear_drift(rates + 0.2, 0.777)).max() > 0.003
 
 
+@pytest.mark.slow
 def test_a_noisy_partial_view_of_a_linear_process_has_its_exact_drift():
     s, seen = db.Interval().coordinates(24), np.arange(24) % 6 == 0
     model = db.fit(db.OrnsteinUhlenbeck(1.5, 0.3, 0.2), START, domain=db.Interval())

@@ -76,6 +76,7 @@ def test_the_operator_alone_learns_the_singular_drift():
     np.testing.assert_array_equal(model.sample(-start, times=[0, 1]).values[0], [start, -start])
 
 
+@pytest.mark.slow
 def test_the_paper_as_written_learns_and_misses_the_start_by_one_step():
     start = np.zeros((8, 1))
     settings = {**db.AS_PUBLISHED, "iterations": 300, "width": 8}

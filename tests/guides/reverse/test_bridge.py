@@ -15,6 +15,7 @@ def test_geometric_drift_on_a_finer_grid(geometric_model):
 
 
 @pytest.mark.parametrize("points", [11, 37])
+@pytest.mark.slow
 def test_geometric_drift_on_coarser_and_odd_grids(geometric_model, points):
     assert GEOMETRIC.drift_error(geometric_model.drift, points) < 0.03
 
@@ -54,6 +55,7 @@ def test_quiet_points_are_as_right_as_loud_ones():
     assert spread < 0.04
 
 
+@pytest.mark.slow
 def test_the_training_grid_is_the_starts_where_no_other_has_the_same_law():
     start, profile = np.zeros((40, 1)), np.linspace(1, 2, 40)[:, None]
     grids = {

@@ -34,6 +34,7 @@ def test_a_start_may_be_traced_and_survives_saving(model, tmp_path):
     np.testing.assert_allclose(mapped[1], model.drift(0.4, x, STARTS[1]), rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_bridges_from_an_unseen_start_are_calibrated(model):
     assert model.check(2000, start=UNSEEN[0].start(16)).passed
 

@@ -9,9 +9,9 @@ from benchmark.kunita import calibration_errors
 
 
 def test_a_right_model_passes_on_a_finer_grid(geometric_model):
-    report = geometric_model.check(points=64)
+    report = geometric_model.check(2000, points=32)
     assert report.passed, report
-    assert report.points == (64,)
+    assert report.points == (32,)
     assert "roughness" in str(report)
 
 

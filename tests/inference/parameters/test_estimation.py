@@ -75,6 +75,7 @@ def test_the_time_step_leaves_no_error(monkeypatch):
 
 
 @pytest.mark.parametrize("rate", [-1.0, 0.0])
+@pytest.mark.slow
 def test_a_users_parameter_may_cross_zero(rate):
     data = logistic_ends(0, rate, noise=0.001, shapes=60)
     result = db.estimate(Logistic(0.5, 0.3), *data, domain=db.Circle())

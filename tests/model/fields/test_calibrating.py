@@ -34,6 +34,7 @@ def test_a_baseline_says_so_and_is_never_refused():
     assert (told.method, told["calibration"]) == ("untrained baseline, uncorrected", "none")
 
 
+@pytest.mark.slow
 def test_an_older_model_is_calibrated_when_it_is_first_sampled():
     model = db.load(Path(__file__).parents[2] / "format_3/flow.bridge")
     start = None if model.starts is None else model.start

@@ -43,7 +43,7 @@ def test_a_barrier_a_boundary_and_a_value_without_noise(name, other):
     """The control is the same model's bridge to an `other` end."""
     problem, model = PROBLEMS[name], model_of(name)
     errors, paths = errors_of(name, model)
-    assert errors["Kolmogorov"] < CHANCE
+    assert errors["Kolmogorov"] < CHANCE, paths.diagnostics
     assert not measures.outside(problem, paths.values[:, :, 0])
     assert paths.diagnostics["total_variation"] <= 1.5 * metropolis.TOLERANCE
     assert len(np.unique(paths.values[:, 2, 0, 0])) > 0.99 * N, "the draws must be distinct"
@@ -89,7 +89,7 @@ def test_further_textbook_problems(name):
     assert not measures.misses(measures.measure(PROBLEMS[name])[0])
 
 
-def test_streams_and_times_and_files_give_the_same_paths(tmp_path):
+def test_streams_and_times_give_the_same_paths():
     model, target = model_of("long_well"), [[1.0]]
     whole = model.sample(target, 1100, seed=3)
     np.testing.assert_allclose(whole.times, np.linspace(0, 20, 101))
@@ -100,10 +100,13 @@ def test_streams_and_times_and_files_give_the_same_paths(tmp_path):
     some = model.sample(target, 5, seed=3, times=[10, 2])
     np.testing.assert_array_equal(some.values, whole.values[:5, [50, 10]])
 
-    model.save(tmp_path / "well")
-    loaded = db.load(tmp_path / "well", model.process)
-    np.testing.assert_array_equal(loaded.far_target, target)
-    np.testing.assert_array_equal(loaded.sample(target, 5, seed=3).values, whole.values[:5])
+
+def test_a_file_keeps_the_guide_to_a_rare_target(tmp_path):
+    model, target = model_of("obstacle"), [PROBLEMS["obstacle"].target]
+    model.save(tmp_path / "model")
+    loaded = db.load(tmp_path / "model", model.process)
+    np.testing.assert_allclose(loaded.far_target, target)
+    np.testing.assert_array_equal(loaded.sample(target, 5).values, model.sample(target, 5).values)
 
 
 @pytest.mark.slow

@@ -123,10 +123,14 @@ def _frame(sample: Sample, named: dict[str, np.ndarray]) -> np.ndarray:
 
 def _flow(covariance: FieldCovariance, frame: np.ndarray) -> LearnedFlow:
     """In the frame of a shape that has the sample's points."""
-    flow = LearnedFlow.of(
-        covariance.centres, covariance.width, covariance.fields, covariance.places
+    move = onto_each(covariance.places, frame, mirrors=True)
+    # Rounding decides an eigenvector's sign, and a seed must give the same paths in any units.
+    moves = covariance.at(covariance.places) @ move.rotation
+    leaning = np.tensordot(moves, np.random.default_rng(0).normal(size=moves.shape[1:]))
+    fields = np.where(leaning < 0, -1, 1)[:, None, None] * covariance.fields
+    return LearnedFlow.of(covariance.centres, covariance.width, fields, covariance.places).moved(
+        move
     )
-    return flow.moved(onto_each(covariance.places, frame, mirrors=True))
 
 
 def _choice(

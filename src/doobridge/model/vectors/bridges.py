@@ -59,6 +59,8 @@ _TYPICAL, _TRIED = 0.995, 6.0
 _TARGETS, _LEAST_PROPOSALS = 512, 8
 # Chains this short are cheaper than another guide, and this many targets may each have their own.
 _SHORT, _FEW = 64, 16
+# Reversed weights with a lower ESS have a heavy tail, on which chains use up their whole tolerance.
+_EVEN = 0.5
 # The standard error that a likelihood aims for, before its extrapolation.
 _LIKELIHOOD_ERROR = 0.015
 
@@ -282,7 +284,8 @@ class VectorBridges:
             found: list[Sampler] = []
             for sampler in filter(None, self._samplers(end, observation.is_exact, progress)):
                 found.append(sampler)
-                if sampler.length <= _SHORT or len(found) > 1:
+                is_even = sampler.guide.end is not None or sampler.ess >= _EVEN
+                if (sampler.length <= _SHORT and is_even) or len(found) > 1:
                     break
             best = min(found, key=lambda sampler: sampler.length * sampler.steps, default=None)
             self._latest = end, best or self._no_guide()
