@@ -114,7 +114,8 @@ class Sampler:
             (coarse, variance), (fine, fine_variance) = map(log_mean, (logs, fine_logs))
             change, length = abs(fine - coarse), metropolis.chain_length(logs[None], LONGEST)
             if length and change <= _STEP_ERROR + 2 * math.sqrt(variance + fine_variance):
-                ess = effective_share(logs)
+                # The worse of the two, as one sample easily misses a heavy tail.
+                ess = min(map(effective_share, (logs, fine_logs)))
                 return cls(guide, control, origin, refinement, max(length, 2), ess)
             control, logs = finer, fine_logs
         return None

@@ -60,7 +60,7 @@ _TARGETS, _LEAST_PROPOSALS = 512, 8
 # Chains this short are cheaper than another guide, and this many targets may each have their own.
 _SHORT, _FEW = 64, 16
 # Reversed weights with a lower ESS have a heavy tail, on which chains use up their whole tolerance.
-_EVEN = 0.5
+_EVEN = 0.6
 # The standard error that a likelihood aims for, before its extrapolation.
 _LIKELIHOOD_ERROR = 0.015
 
