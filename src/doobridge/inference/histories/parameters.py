@@ -79,7 +79,8 @@ class Prior(eqx.Module):
         return type(self)(np.log(np.maximum(self.table, 1e-12 * self.table[-1])), True)
 
     def value(self, score: Any, xp: Any = np) -> Any:
-        found = xp.interp(score, _SCORES, self.table)
+        # Not `_SCORES`: JAX remembers the precision in which it first saw a NumPy constant.
+        found = xp.interp(score, xp.linspace(-WIDEST, WIDEST, len(self.table)), self.table)
         return xp.exp(found) if self.is_positive else found
 
     def score(self, value: float) -> float:
