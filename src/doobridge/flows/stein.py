@@ -5,7 +5,6 @@ of it in the faint, fine modes, yet those decide how rough and stretched the out
 """
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +14,10 @@ from jaxtyping import Array, Float
 from doobridge.flows.encoding import kernel_between
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.guides.reverse.noise import WhiteNoise
-from doobridge.guides.reverse.operator_input import Residual
-from doobridge.guides.reverse.sampling import bridge_states, free_states
+from doobridge.guides.reverse.sampling import bridge_states, free_states, residuals
 from doobridge.numerics.formulas import spaced
 from doobridge.processes.randomness import Stream, random_key
-from doobridge.runtime.devices import compiled, compiled_loop
+from doobridge.runtime.devices import compiled
 
 # Paths that measure the identity to about 1%, taken in parts that stay in cache, at so many times.
 _FREE_PATHS, _BRIDGES, _PART, _TIMES = 2048, 512, 64, 7
@@ -55,7 +53,7 @@ def stein_corrected(bridge: Bridge, length: float) -> Bridge:
         steps[1:], states[1:], kernels[1:], covariances, strict=True
     ):
         z = np.float32(x - states[0])
-        learned = np.asarray(_residuals(bridge.residual(grid), step - 1, z))
+        learned = residuals(bridge, step, z.reshape(-1, *grid, d)).reshape(z.shape)
         scores = z * bridge.instants.inverse_std[step - 1]
         leaning = np.tensordot(learned, scores, ([0, 2], [0, 2])) / (_BRIDGES * d)
         ridge = _RIDGE * np.linalg.norm(covariance, 2) * np.eye(len(covariance))
@@ -72,8 +70,3 @@ def _mean_kernel(points: Float[Array, "n points d"]) -> Array:
     zeros = jnp.zeros((points.shape[1],) * 2, points.dtype)
     parts = points.mT.reshape(-1, _PART, *points.shape[:0:-1])
     return jax.lax.scan(add, zeros, parts)[0] / len(points)
-
-
-@compiled_loop
-def _residuals(residual: Residual, i: Array, z: Array) -> Array:
-    return jax.lax.map(partial(residual, i), z.reshape(-1, _PART, *z.shape[1:])).reshape(z.shape)

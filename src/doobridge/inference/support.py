@@ -7,8 +7,7 @@ from jaxtyping import Float
 
 from doobridge.errors import InputError
 from doobridge.guides.reverse.bridge import Bridge
-from doobridge.guides.reverse.noise import WhiteNoise
-from doobridge.guides.reverse.sampling import free_states
+from doobridge.guides.reverse.sampling import free_ends
 from doobridge.numerics.formulas import ratio
 from doobridge.processes.randomness import Stream, random_key
 
@@ -57,9 +56,7 @@ def _check_span(bridge: Bridge, targets: np.ndarray) -> None:
     if values > _MOST_VALUES:
         return
     frame, key = bridge.on(grid), random_key(bridge.spec.seed, Stream.SURVEY, 4)
-    ends = free_states(bridge, grid, values + 64, np.array([bridge.law.steps]), WhiteNoise(key))[
-        :, 0
-    ]
+    ends = free_ends(bridge, values + 64, key)
     ends, gaps = (
         frame.final_deviation(x).astype(float)
         for x in (ends, bridge.coarse(targets, smoothed=True))

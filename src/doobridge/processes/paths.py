@@ -71,36 +71,35 @@ def steps_at(times: Any, duration: float, steps: int) -> Int[np.ndarray, " times
 
 
 def record(
-    step: Callable[[Tree, Array], Tree],
-    first: Tree,
+    step: Callable[[Array, Tree, Array], tuple[Array, Tree]],
+    first: tuple[Array, Tree],
     slots: Array,
     kept: int,
     backwards: bool = False,
-) -> Tree:
-    """Apply `step(state, i)` over the steps `i`, as far as any state is wanted.
+    done: Array | int = 0,
+) -> tuple[Array, tuple[Array, Tree]]:
+    """Apply `state, rest = step(state, rest, i)` over the steps `i`, as far as any state is wanted.
 
-    Returns `(paths, kept + 1, ...)`, with the state at time `j` in row `slots[j]`.
+    `first` is that pair after `done` steps. Returns `(paths, kept + 1, ...)`, with the state at
+    time `j` in row `slots[j]`, and the last pair.
     """
     steps, slots = len(slots) - 1, slots[::-1] if backwards else slots
 
-    def store(rows: Tree, slot: Array, state: Tree) -> Tree:
-        return jax.tree.map(lambda rows, part: rows.at[:, slot].set(part), rows, state)
-
-    def advance(visit: Array, carry: tuple[Tree, Tree]) -> tuple[Tree, Tree]:
-        state = step(carry[0], steps - 1 - visit if backwards else visit)
-        return state, store(carry[1], slots[visit + 1], state)
+    def advance(visit: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        rows, now = carry
+        now = step(*now, steps - 1 - visit if backwards else visit)  # type: ignore[call-arg]
+        return rows.at[:, slots[visit + 1]].set(now[0]), now
 
     # The spare row takes the states that nobody asked for.
-    rows = jax.tree.map(lambda x: jnp.zeros((len(x), kept + 1, *x.shape[1:]), x.dtype), first)
+    rows = jnp.broadcast_to(first[0][:, None], (len(first[0]), kept + 1, *first[0].shape[1:]))
     visits = jnp.max(jnp.arange(steps + 1) * (slots < kept))
-    return jax.lax.fori_loop(0, visits, advance, (first, store(rows, slots[0], first)))[1]
+    return jax.lax.fori_loop(done, visits, advance, (rows, first))
 
 
-def slots_of(kept: np.ndarray, steps: int) -> np.ndarray:
-    """The row of `record` for each step, given the steps to keep. A repeat leaves its row idle."""
-    slots = np.full(steps + 1, len(kept), np.int32)
-    distinct, firsts = np.unique(kept, return_index=True)
-    slots[distinct] = firsts
+def slots_of(kept: np.ndarray, steps: int, rows: int) -> np.ndarray:
+    """The row of `record`, out of `rows`, for each step, given the distinct steps to keep."""
+    slots = np.full(steps + 1, rows, np.int32)
+    slots[kept] = np.arange(len(kept))
     return slots
 
 

@@ -48,7 +48,19 @@ def _algorithm() -> str:
 
 def path_keys(key: PRNGKeyArray, paths: Array) -> PRNGKeyArray:
     """A key for each path number, so that a path does not depend on the chunk that it is in."""
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, paths)
+    return jax.vmap(partial(_offset, key, 0))(paths)
+
+
+def step_key(key: PRNGKeyArray, step: Array | int) -> PRNGKeyArray:
+    """The key of one step of a path. Step 0 has the path's own, and it is not to be nested."""
+    return _offset(key, 1, step)
+
+
+def _offset(key: PRNGKeyArray, word: int, number: Array | int) -> PRNGKeyArray:
+    # Any two keys of a counter-based generator give independent streams (Salmon et al., "Parallel
+    # random numbers: as easy as 1, 2, 3"). `fold_in` would compile the generator once more.
+    change = jnp.asarray(number).astype(jnp.uint32)[None] * np.eye(2, dtype=np.uint32)[word]
+    return jax.random.wrap_key_data(jax.random.key_data(key) + change, impl=_algorithm())
 
 
 def normal(key: PRNGKeyArray, size: int) -> Float[Array, " size"]:

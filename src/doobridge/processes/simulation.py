@@ -22,7 +22,7 @@ from doobridge.processes.increments import as_increment, increment_size
 from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.paths import Paths, collect, record, room_for, slots_of
 from doobridge.processes.problem import Problem
-from doobridge.processes.randomness import Stream, normal, path_keys, random_key
+from doobridge.processes.randomness import Stream, normal, path_keys, random_key, step_key
 from doobridge.processes.steppers.confinement import clip_in_place, clipped, is_undefined, reflected
 from doobridge.processes.steppers.exponential import MOST_VALUES, Exponential
 from doobridge.processes.structure import Structured
@@ -55,7 +55,7 @@ def simulate(
 def free_paths(problem: Problem, n: int, wanted: np.ndarray, seed: int) -> Paths:
     """`n` unconditioned paths, `(n, len(wanted), *grid, d)`, after the `wanted` steps."""
     kept, rows = np.unique(wanted, return_inverse=True)
-    key, slots = random_key(seed, Stream.SIMULATION), slots_of(kept, problem.steps)
+    key, slots = random_key(seed, Stream.SIMULATION), slots_of(kept, problem.steps, len(kept))
     near, bounds, stepper = problem.recentred(), _state_space(problem), None
     can_be_exact = problem.start.size <= MOST_VALUES or bool(near.equation.damping(near.grid))
     if can_be_exact and is_coupled(problem):
@@ -105,11 +105,12 @@ def _exponential(
     def share(paths: Array) -> Array:
         draws = _draws(path_keys(key, paths), len(slots) - 1, math.prod(stepper.dw_shape))
 
-        def step(y: Array, i: Array) -> Array:
+        def step(y: Array, _: None, i: Array) -> tuple[Array, None]:
             dw = draws(i).reshape(len(y), *stepper.dw_shape)
-            return jax.vmap(partial(stepper.step, i))(y, dw)
+            return jax.vmap(partial(stepper.step, i))(y, dw), None
 
-        return record(step, jnp.zeros((len(paths), *stepper.origin.shape), "f4"), slots, kept)
+        first = jnp.zeros((len(paths), *stepper.origin.shape), jnp.float32)
+        return record(step, (first, None), slots, kept)[0]
 
     return mapped(share, paths)
 
@@ -153,9 +154,10 @@ def _euler(
 
     def share(paths: Array) -> tuple[Array, Array]:
         draws = _draws(path_keys(key, paths), steps, size)
-        first = jnp.zeros((len(paths), *start.shape), jnp.float32)
-        rows = record(lambda z, i: jax.vmap(step, (0, 0, None))(z, draws(i), i), first, slots, kept)
-        return rows, jax.vmap(is_lost)(rows[:, kept - 1])
+        first = jnp.zeros((len(paths), *start.shape), jnp.float32), None
+        each = jax.vmap(step, (0, 0, None))
+        rows, (last, _) = record(lambda z, _, i: (each(z, draws(i), i), None), first, slots, kept)
+        return rows, jax.vmap(is_lost)(last)
 
     return mapped(share, paths)
 
@@ -163,6 +165,6 @@ def _euler(
 def _draws(keys: PRNGKeyArray, steps: int, size: int) -> Callable[[Array], Array]:
     """A function from a step to `size` normal numbers for each path."""
     if steps * size > _DRAWN_AT_ONCE:
-        return lambda i: jax.vmap(lambda key: normal(jax.random.fold_in(key, i), size))(keys)
+        return lambda i: jax.vmap(lambda key: normal(step_key(key, i), size))(keys)
     table = jax.vmap(lambda key: normal(key, steps * size).reshape(steps, size))(keys)
     return lambda i: table[:, i]

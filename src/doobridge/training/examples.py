@@ -19,7 +19,7 @@ from doobridge.guides.reverse.law import AuxiliaryLaw
 from doobridge.guides.reverse.modal import ModalDiscretisation
 from doobridge.guides.reverse.population import Population
 from doobridge.numerics.formulas import ratio
-from doobridge.processes.randomness import path_keys
+from doobridge.processes.randomness import path_keys, step_key
 from doobridge.processes.simulation import enough_steps
 from doobridge.runtime.devices import compiled_loop, is_accelerated, mapped
 
@@ -207,7 +207,7 @@ def _group(
             normal, slope, std, stretch = map(
                 discretisation.spread_out if damping else jnp.squeeze, reflection[i]
             )
-            fresh, _ = draw(jax.random.fold_in(key, i + 2))
+            fresh, _ = draw(step_key(key, i + 1))
             dw = slope * owed + std * fresh
             both = jnp.stack([stretch * dw, stretch * (dw - 2 * normal * surprise)])
             after, change = forward(i, z, both, basis)
@@ -235,7 +235,7 @@ def _antithetic(
 
     def path(last: Array, key: PRNGKeyArray) -> tuple[Array, ...]:
         def draw(i: Array) -> Array:
-            return discretisation.draw(jax.random.fold_in(key, i))[0]
+            return discretisation.draw(step_key(key, i))[0]
 
         def pair(state: tuple[Array, Array], ends: tuple[Array, Array]) -> tuple[Any, Any]:
             state = jax.lax.fori_loop(*ends, lambda i, state: forward(i, state, draw(i)), state)
@@ -264,11 +264,11 @@ def _paths(
         discretisation = central.moved(shift)
 
         def step(before: Array, i: Array) -> tuple[Array, tuple[Array, Array]]:
-            noise = discretisation.dynamics.draw(jax.random.fold_in(key, i))
+            noise = discretisation.dynamics.draw(step_key(key, i))
             z = discretisation.forward(i, before, *noise)
             return z, (z, discretisation.label(i, before, z))
 
         steps = jnp.arange(discretisation.steps)
         return jax.lax.scan(step, jnp.zeros(discretisation.dynamics.shape, jnp.float32), steps)[1]
 
-    return jax.vmap(path)(jax.random.split(key, count), shifts)
+    return jax.vmap(path)(path_keys(key, jnp.arange(count)), shifts)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
@@ -15,7 +16,7 @@ from doobridge.processes.coupling import is_coupled
 from doobridge.processes.increments import increment
 from doobridge.processes.probe import is_pointwise
 from doobridge.processes.problem import Problem
-from doobridge.processes.randomness import Stream, random_key
+from doobridge.processes.randomness import Stream, path_keys, random_key
 from doobridge.processes.structure import Structured
 from doobridge.runtime.devices import compiled
 
@@ -139,6 +140,6 @@ def _unresolved(problem: Problem) -> Callable[[Shape], float]:
 
 @compiled
 def _draws(process: Structured, x: Array, grid: Grid, times: Array, key: PRNGKeyArray) -> Array:
-    keys = jax.random.split(key, len(times))
+    keys = path_keys(key, jnp.arange(len(times)))
     dw, bases = jax.vmap(lambda key: increment(process, key, grid, x.shape[-1]))(keys)
     return jax.vmap(lambda t, dw, basis: process.noise(t, x, grid, dw, basis))(times, dw, bases)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from doobridge.guides.reverse.discretisation import Discretisation
-from doobridge.processes.randomness import path_keys
+from doobridge.processes.randomness import path_keys, step_key
 
 # From a step to each path's `dw` and other numbers.
 Draws = Callable[[Array], tuple[Array, Array]]
@@ -28,16 +28,21 @@ class Noise(eqx.Module):
 
 @final
 class WhiteNoise(Noise):
-    """If `antithetic`, each odd path takes the `dw` of the one before, with its sign changed."""
+    """If `antithetic`, each odd path takes the `dw` of the one before, with its sign changed.
+
+    `dw` has the standard deviation `size`.
+    """
 
     antithetic: bool = False
+    size: float = 1.0
 
     def draws(self, discretisation: Discretisation, paths: Array, backwards: bool) -> Draws:
         is_second = paths % 2 * self.antithetic
-        keys, signs = path_keys(self.key, paths - is_second), (1 - 2 * is_second).astype("f4")
+        keys = path_keys(self.key, paths - is_second)
+        signs = (self.size * (1 - 2 * is_second)).astype(jnp.float32)
 
         def one(key: PRNGKeyArray, sign: Array, i: Array) -> tuple[Array, Array]:
-            dw, other = discretisation.draw(jax.random.fold_in(key, i), backwards)
+            dw, other = discretisation.draw(step_key(key, i), backwards)
             return sign * dw, other
 
         return partial(jax.vmap(one, (0, 0, None)), keys, signs)

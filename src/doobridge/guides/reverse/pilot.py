@@ -26,7 +26,7 @@ from doobridge.processes.controlled import uncontrolled
 from doobridge.processes.coupling import is_coupled
 from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.problem import Problem
-from doobridge.processes.randomness import Stream, random_key
+from doobridge.processes.randomness import Stream, path_keys, random_key, step_key
 from doobridge.runtime.devices import compiled_loop
 
 # The operator learns what these leave of the variance, a few percent.
@@ -126,10 +126,10 @@ def _pilot(dynamics: Dynamics, key: PRNGKeyArray, steps: int) -> tuple[Array, tu
     def step(z: Array, i: Array) -> tuple[Array, tuple[Array, ...]]:
         def noise(key: PRNGKeyArray) -> Array:
             draw = jax.vmap(lambda z, key: dynamics.noise(i, z, *dynamics.draw(key)))
-            return draw(z, jax.random.split(key, _PATHS))
+            return draw(z, path_keys(key, jnp.arange(_PATHS)))
 
         drift = jax.vmap(partial(dynamics.drift, i))
-        kick = noise(jax.random.fold_in(key, _PATHS + 1 + i))
+        kick = noise(step_key(key, i + 1))
         # The same probes at every step: their error then cancels in the auxiliary law.
         other = noise(key)
         diffusion = mean(other**2) if known is None else jnp.full(z.shape[-1], known, z.dtype)

@@ -12,26 +12,31 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from doobridge.domains import Shape
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.guides.reverse.discretisation import Discretisation
 from doobridge.guides.reverse.modal import ModalDiscretisation
-from doobridge.guides.reverse.noise import Noise
+from doobridge.guides.reverse.noise import Noise, WhiteNoise
 from doobridge.guides.reverse.operator_input import Residual
 from doobridge.processes.paths import collect, record, room_for, slots_of
-from doobridge.processes.randomness import normal, path_keys
+from doobridge.processes.randomness import Stream, normal, path_keys, random_key, step_key
+from doobridge.processes.simulation import enough_steps
 from doobridge.processes.steppers.confinement import clip_in_place
 from doobridge.runtime.devices import compiled_loop, mapped
 
 States = Float[np.ndarray, "n times *grid d"]
 Weighted = tuple[States, Float[np.ndarray, " n"]]
-# From path numbers, `slots` and the count of kept rows, to what `record` gives for deviations.
-_Run = Callable[[np.ndarray, np.ndarray, int], Array | np.ndarray]
+# From path numbers and the distinct steps to keep, to the deviations after those steps.
+_Run = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# Deviations, `(paths, *grid, d)`, and what else their paths carry along.
+_Now = tuple[Any, Any]
 
-# On the training grid up to this many times share one compiled program, as `fit` asks for several.
-_LEAST_KEPT = 7
+# One call records this many states, so that a compiled program serves any times.
+_ROWS = 16
+# A held residual is evaluated again once the time has shrunk by this share.
+_STALE = 0.15
 UNREACHABLE = "The target may be one that the process cannot reach, or the drift too stiff."
 
 
@@ -39,10 +44,20 @@ def free_states(bridge: Bridge, grid: Shape, n: int, steps: np.ndarray, noise: N
     """Unconditioned paths of the chain that `bridge` reverses."""
     frame = bridge.on(grid)
 
-    def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> Array:
-        return _forward(frame.discretisation, None, noise, paths, slots, kept)[0]
+    def run(paths: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        first = np.zeros((len(paths), *frame.start.shape), np.float32), None
+        leg = partial(_forward, frame.discretisation, None, noise, paths)
+        return _walked(leg, first, kept, bridge.law.steps, backwards=False)[0]
 
     return _filled(bridge, run, room_for(n, (len(steps), *frame.start.shape)), steps, UNREACHABLE)
+
+
+def free_ends(bridge: Bridge, n: int, key: PRNGKeyArray) -> Float[np.ndarray, "n *grid d"]:
+    """Those of `free_states` on the training grid, by a few long steps if the noise is steady."""
+    law = bridge.law
+    steps = enough_steps(bridge.process, law.duration, law.steps)
+    noise = WhiteNoise(key, size=math.sqrt(law.steps / steps))
+    return free_states(bridge, bridge.spec.training_grid, n, np.array([steps]), noise)[:, 0]
 
 
 def weighted_free_states(
@@ -58,9 +73,10 @@ def weighted_free_states(
     """
     frame, log_weights = bridge.on(bridge.spec.training_grid), np.empty(n)
 
-    def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> Array:
-        rows, logs = _forward(frame.discretisation, momentum, noise, paths, slots, kept)
-        log_weights[paths] = np.asarray(logs)[:, slots[-1]]
+    def run(paths: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        first = np.zeros((len(paths), *frame.start.shape), "f4"), np.zeros(len(paths), "f4")
+        leg = partial(_forward, frame.discretisation, momentum, noise, paths)
+        rows, log_weights[paths] = _walked(leg, first, kept, bridge.law.steps, backwards=False)
         return rows
 
     out = room_for(n, (len(steps), *frame.start.shape))
@@ -84,11 +100,17 @@ def bridge_states(
     """
     routes = np.arange(len(targets)) if routes is None else routes
     numbers = np.arange(len(routes)) if numbers is None else numbers
-    frame, residual = bridge.on(targets.shape[1:-1]), bridge.residual(targets.shape[1:-1])
+    frame, last = bridge.on(grid := targets.shape[1:-1]), bridge.law.steps
+    discretisation = frame.discretisation
+    parts = discretisation, jax.device_put(bridge.residual(grid)), _evaluations(bridge), noise
 
-    def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> Array:
+    def run(paths: np.ndarray, kept: np.ndarray) -> np.ndarray:
         ends = frame.final_deviation(targets[routes[paths]])
-        return _reverse(frame.discretisation, residual, ends, noise, numbers[paths], slots, kept)
+        leg, first = partial(_reverse, *parts, numbers[paths]), (ends, np.zeros_like(ends))
+        if not discretisation.replays:
+            return _walked(leg, first, kept, last, backwards=True)[0]
+        whole = _walked(leg, first, np.arange(last + 1), last, backwards=True)[0]
+        return np.asarray(_replayed(discretisation, whole))[:, kept]
 
     out = room_for(len(routes), (len(steps), *targets.shape[1:])) if out is None else out
     _filled(bridge, run, out, steps, None, progress)
@@ -96,6 +118,20 @@ def bridge_states(
     for time in np.flatnonzero(steps == bridge.law.steps):
         out[:, time] = targets if len(targets) == 1 else targets[routes]
     return out
+
+
+def residuals(bridge: Bridge, step: int, z: Float[np.ndarray, "n *grid d"]) -> np.ndarray:
+    """The operator's output for deviations after `step` steps, from the program of the bridges."""
+    grid, last, noise = z.shape[1:-1], bridge.law.steps, WhiteNoise(random_key(0, Stream.BRIDGES))
+    parts = bridge.on(grid).discretisation, jax.device_put(bridge.residual(grid))
+    stop = slots_of(np.array([step - 1]), last, _ROWS), np.int32(last - step)
+
+    def run(paths: np.ndarray) -> np.ndarray:
+        now = z[paths], np.zeros_like(z[paths])
+        return _reverse(*parts, np.ones(last, bool), noise, paths, now, *stop)[1][1][:, None]
+
+    out = room_for(len(z), (1, *z.shape[1:]))
+    return collect(run, out, np.zeros(out.shape[1:]), np.array([0]), advice=None)[:, 0]
 
 
 def weighted_bridge_states(
@@ -108,13 +144,12 @@ def weighted_bridge_states(
     frame, residual = bridge.on(target.shape[:-1]), bridge.residual(target.shape[:-1])
     end, log_weights = frame.final_deviation(target), np.empty(n)
 
-    def run(paths: np.ndarray, slots: np.ndarray, kept: int) -> np.ndarray:
-        # A weight is whole only at the start, so that is recorded too, in a row of its own.
-        slots = np.where(slots == kept, kept + 1, slots)
-        slots[0] = first = min(slots[0], kept)
-        rows, logs = _weighted(frame.discretisation, residual, end, key, paths, slots, kept + 1)
-        log_weights[paths] = np.asarray(logs)[:, first]
-        return np.asarray(rows)[:, :-1]
+    def run(paths: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        first = np.repeat(end[None], len(paths), axis=0), np.zeros(len(paths), np.float32)
+        leg = partial(_weighted, frame.discretisation, residual, key, paths)
+        # A weight is whole only at the start.
+        rows, log_weights[paths] = _walked(leg, first, np.union1d(0, kept), bridge.law.steps, True)
+        return rows[:, -len(kept) :]
 
     states = _filled(bridge, run, room_for(n, (len(steps), *target.shape)), steps, None)
     states[:, steps == bridge.law.steps] = target
@@ -131,21 +166,43 @@ def _filled(
     progress: bool = False,
 ) -> States:
     """`out`, from the deviations of `run`. With `advice`, what is not finite is an error."""
-    frame, (kept, rows) = bridge.on(grid := out.shape[2:-1]), np.unique(steps, return_inverse=True)
-    if grid == bridge.spec.training_grid:
-        kept = np.pad(kept, (0, max(_LEAST_KEPT - len(kept), 0)), "edge")
-    slots, is_scaled = (
-        slots_of(kept, bridge.law.steps),
-        frame.discretisation.dynamics.level is not None,
-    )
-    scale = frame.local_scale(np.append(kept, 0)) if is_scaled else None
+    frame, (kept, rows) = bridge.on(out.shape[2:-1]), np.unique(steps, return_inverse=True)
+    scale = None if frame.discretisation.dynamics.level is None else frame.local_scale(kept)
 
     def moves(paths: np.ndarray) -> np.ndarray:
-        deviations = np.asarray(run(paths, slots, len(kept)))
-        return deviations if scale is None else deviations * scale
+        return run(paths, kept) if scale is None else run(paths, kept) * scale
 
     collect(moves, out, frame.centre(steps), rows, advice=advice, progress=progress)
     return clip_in_place(bridge.law.bounds, out)
+
+
+def _walked(
+    leg: Callable[..., tuple[Array, _Now]], now: _Now, kept: np.ndarray, last: int, backwards: bool
+) -> tuple[Float[np.ndarray, "paths kept *grid d"], Any]:
+    """The deviations at the increasing steps `kept`, of `last`, and what is carried at the end."""
+    rows = np.empty((len(now[0]), len(kept), *now[0].shape[1:]), np.float32)
+    order, done = slice(None, None, -1 if backwards else 1), 0
+    for first in range(0, len(kept), _ROWS):
+        stops = kept[order][first : first + _ROWS]
+        found, now = leg(now, slots_of(stops, last, _ROWS), np.int32(done))
+        rows[:, order][:, first : first + _ROWS] = np.asarray(found)[:, : len(stops)]
+        done = last - stops[-1] if backwards else stops[-1]
+    return rows, now[1]
+
+
+def _evaluations(bridge: Bridge) -> Bool[np.ndarray, " steps"]:
+    """The steps at which the residual is evaluated. The others hold its last value.
+
+    Under steady noise it changes only with the strain, and with the log of the time.
+    """
+    law, settings = bridge.law, bridge.spec.settings
+    longest = law.steps // enough_steps(bridge.process, law.duration, law.steps)
+    longest = longest if settings.known_part and not settings.plain_steps else 1
+    is_due, step = np.zeros(law.steps, bool), law.steps - 1
+    while step >= 0:
+        is_due[step] = True
+        step -= int(np.clip(_STALE * step, 1, longest))
+    return is_due
 
 
 def _learned(
@@ -156,76 +213,81 @@ def _learned(
     return residual(i, jax.vmap(partial(discretisation.clipped, i))(z))
 
 
-@partial(compiled_loop, static="kept")
+@compiled_loop
 def _forward(
     discretisation: Discretisation,
     momentum: Array | None,
     noise: Noise,
     paths: Array,
+    now: _Now,
     slots: Array,
-    kept: int,
-) -> tuple[Array, Array | None]:
-    def one(i: Array, z: Array, log_weight: Any, *draw: Array) -> tuple[Array, Array | None]:
+    done: Array,
+) -> tuple[Array, _Now]:
+    def one(i: Array, z: Array, log_weight: Any, *draw: Array) -> _Now:
         if momentum is None:
             return discretisation.forward(i, z, *draw), None
         z, change = discretisation.forward_weighted(i, z, draw[0], draw[1], momentum[i])
         return z, log_weight + change
 
-    def share(paths: Array) -> tuple[Array, Array | None]:
+    def share(paths: Array, now: _Now) -> tuple[Array, _Now]:
         draws = noise.draws(discretisation, paths, backwards=False)
-        z = jnp.zeros((len(paths), *discretisation.dynamics.shape), jnp.float32)
-        first = z, None if momentum is None else jnp.zeros(len(paths), jnp.float32)
-        return record(lambda now, i: jax.vmap(partial(one, i))(*now, *draws(i)), first, slots, kept)
 
-    return mapped(share, paths)
+        def step(z: Array, log_weight: Any, i: Array) -> _Now:
+            return jax.vmap(partial(one, i))(z, log_weight, *draws(i))
+
+        return record(step, now, slots, _ROWS, False, done)
+
+    return mapped(share, paths, now)
 
 
-@partial(compiled_loop, static="kept")
+@compiled_loop
 def _reverse(
     discretisation: Discretisation,
     residual: Residual | None,
-    ends: Array,
+    is_due: Array,
     noise: Noise,
     paths: Array,
+    now: _Now,
     slots: Array,
-    kept: int,
-) -> Array:
-    def share(paths: Array, ends: Array) -> Array:
+    done: Array,
+) -> tuple[Array, _Now]:
+    def share(paths: Array, now: _Now) -> tuple[Array, _Now]:
         draws = noise.draws(discretisation, paths, backwards=True)
 
-        def step(z: Array, i: Array) -> Array:
-            learned = _learned(discretisation, residual, i, z)
-            return jax.vmap(partial(discretisation.backward, i))(z, learned, *draws(i))
+        def step(z: Array, held: Array, i: Array) -> _Now:
+            fresh = partial(_learned, discretisation, residual, i, z)
+            learned = jax.lax.cond(is_due[i], fresh, lambda: held)
+            return jax.vmap(partial(discretisation.backward, i))(z, learned, *draws(i)), learned
 
-        if not discretisation.replays:
-            return record(step, ends, slots, kept, backwards=True)
-        whole = record(step, ends, jnp.arange(len(slots)), len(slots), backwards=True)[:, :-1]
-        rows = jnp.zeros((len(ends), kept + 1, *ends.shape[1:]), ends.dtype)
-        return rows.at[:, slots].set(jax.vmap(discretisation.replayed)(whole))
+        return record(step, now, slots, _ROWS, True, done)
 
-    return mapped(share, paths, ends)
+    return mapped(share, paths, now)
 
 
-@partial(compiled_loop, static="kept")
+@compiled_loop
+def _replayed(discretisation: Discretisation, paths: Array) -> Array:
+    return mapped(jax.vmap(discretisation.replayed), paths)
+
+
+@compiled_loop
 def _weighted(
     discretisation: ModalDiscretisation,
     residual: Residual | None,
-    end: Array,
     key: PRNGKeyArray,
     paths: Array,
+    now: _Now,
     slots: Array,
-    kept: int,
-) -> tuple[Array, Array]:
-    def share(paths: Array) -> tuple[Array, Array]:
+    done: Array,
+) -> tuple[Array, _Now]:
+    def share(paths: Array, now: _Now) -> tuple[Array, _Now]:
         keys = path_keys(key, paths)
 
-        def step(now: tuple[Array, Array], i: Array) -> tuple[Array, Array]:
-            white = jax.vmap(lambda key: normal(jax.random.fold_in(key, i), end.size))(keys)
-            how = now[0], _learned(discretisation, residual, i, now[0]), white
+        def step(z: Array, log_weight: Array, i: Array) -> _Now:
+            white = jax.vmap(lambda key: normal(step_key(key, i), z[0].size))(keys)
+            how = z, _learned(discretisation, residual, i, z), white
             z, change = jax.vmap(partial(discretisation.backward_weighted, i))(*how)
-            return z, now[1] + change
+            return z, log_weight + change
 
-        first = jnp.broadcast_to(end, (len(paths), *end.shape)), jnp.zeros(len(paths), jnp.float32)
-        return record(step, first, slots, kept, backwards=True)
+        return record(step, now, slots, _ROWS, True, done)
 
-    return mapped(share, paths)
+    return mapped(share, paths, now)

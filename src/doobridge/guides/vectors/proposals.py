@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from doobridge.guides.vectors.control import Control, apply
-from doobridge.processes.randomness import normal
+from doobridge.processes.randomness import normal, step_key
 from doobridge.processes.steppers.splitting import Splitting, States
 from doobridge.runtime.devices import compiled_along_paths, workers
 
@@ -113,7 +113,7 @@ def _slots(kept: np.ndarray, steps: int) -> tuple[np.ndarray, int]:
 
 
 def _normal(key: PRNGKeyArray, i: Array, shape: tuple[int, int], like: Array) -> Array:
-    return normal(jax.random.fold_in(key, i), math.prod(shape)).reshape(shape).astype(like.dtype)
+    return normal(step_key(key, i), math.prod(shape)).reshape(shape).astype(like.dtype)
 
 
 @partial(compiled_along_paths, static="rows")

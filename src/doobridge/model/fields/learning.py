@@ -16,8 +16,7 @@ from doobridge.guides.reverse import pilot
 from doobridge.guides.reverse.auxiliary import AuxiliaryBridge
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.guides.reverse.coverage import PATHS, Coverage
-from doobridge.guides.reverse.noise import WhiteNoise
-from doobridge.guides.reverse.sampling import free_states
+from doobridge.guides.reverse.sampling import free_ends
 from doobridge.inference.support import check_reached, check_support
 from doobridge.model.fields.calibrating import Trial, calibrated, is_refused
 from doobridge.model.fields.remedies import REMEDIES
@@ -134,10 +133,9 @@ def _with_coverage(bridge: Bridge) -> Bridge:
         starts = generator(spec.seed, Stream.SURVEY).permutation(spec.starts)[:_COVERED_STARTS]
         members = [replace(bridge, start=start) for start in starts]
     for index, member in enumerate(members):
-        noise = WhiteNoise(random_key(spec.seed, Stream.SURVEY, 3, index))
-        last = np.array([bridge.law.steps])
-        states = free_states(member, spec.training_grid, PATHS // len(members), last, noise)
-        ends.append(member.on(spec.training_grid).final_deviation(states[:, 0]))
+        key = random_key(spec.seed, Stream.SURVEY, 3, index)
+        states = free_ends(member, PATHS // len(members), key)
+        ends.append(member.on(spec.training_grid).final_deviation(states))
     return replace(bridge, coverage=Coverage.of(np.concatenate(ends), spec.geometry.gains))
 
 

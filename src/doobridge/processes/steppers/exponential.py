@@ -25,7 +25,7 @@ from doobridge.processes.base import State
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.coupling import jacobian, whole_drift
 from doobridge.processes.problem import Problem
-from doobridge.processes.randomness import Stream, normal, random_key
+from doobridge.processes.randomness import Stream, normal, random_key, step_key
 from doobridge.processes.steppers.confinement import clipped, is_undefined, reflected
 from doobridge.processes.structure import Structured
 from doobridge.runtime.devices import compiled_loop
@@ -199,7 +199,7 @@ def _on_one_noise(
     shape = (2, _PATHS, *coarse.dw_shape[1:])
 
     def step(j: Array, both: Array) -> Array:
-        dw = normal(jax.random.fold_in(key, j), math.prod(shape)).reshape(shape)
+        dw = normal(step_key(key, j), math.prod(shape)).reshape(shape)
         long, short = (jax.vmap(each.substep, (None, 0, 0)) for each in (coarse, fine))
         halves = jax.lax.fori_loop(0, 2, lambda k, y: short(2 * j + k, y, dw[k]), both[1])
         return jnp.stack([long(j, both[0], dw.sum(axis=0) / math.sqrt(2)), halves])
