@@ -73,6 +73,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     runtime.keep_compiled_code()
+    runtime.collect_garbage_rarely()
     try:
         runtime.interruptibly(lambda: _app(words)(words, prog_name="doobridge", obj=words))
     except DoobridgeError as error:

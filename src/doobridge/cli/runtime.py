@@ -1,6 +1,8 @@
 """What a command sets up for its whole process. The library leaves these things to its caller."""
 
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -40,6 +42,12 @@ def _stamp(folder: str) -> None:
             stamp = name.removesuffix("-cache") + "-atime"
             if name.endswith("-cache") and stamp not in names:
                 open(os.path.join(folder, stamp), "ab").close()
+
+
+def collect_garbage_rarely() -> None:
+    """Imports and tracing make many objects that live on, which each collection would walk."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # and the last ones, at the exit
 
 
 def join_hosts() -> None:

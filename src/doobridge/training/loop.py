@@ -1,5 +1,6 @@
 """Stochastic gradient descent on an operator, in compiled rounds that can be resumed."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from doobridge.errors import DivergenceError
@@ -20,6 +22,9 @@ from doobridge.training.checkpoint import Checkpoint
 
 # A short linear warm-up and a linear decay, over the percent of the training that is done.
 _RATE = optax.join_schedules([optax.linear_schedule(0, 1, 3), optax.linear_schedule(1, 0, 97)], [3])
+
+# The rounds after which the loss is near enough to its end to tell how long to go on.
+_TRIAL = 2
 
 _Learner = tuple[Operator, optax.OptState]
 
@@ -52,20 +57,22 @@ def descend(
     objective: Objective, learner: _Learner, schedule: Schedule, batches: Any
 ) -> tuple[_Learner, Float[Array, " batches"]]:
     """One update for each batch, and the loss before it."""
-    optimiser = objective.optimiser(schedule)
+    optimiser, (flat, unravel) = objective.optimiser(schedule), ravel_pytree(learner[0])
 
-    def step(learner: _Learner, batch: Any) -> tuple[_Learner, Array]:
-        operator, state = learner
-        loss, gradient = objective.value_and_grad(operator, batch)
-        updates, state = optimiser.update(gradient, state, operator)
-        return (optax.apply_updates(operator, updates), state), loss
+    # As one vector, so that the optimiser is compiled once and not for each array of weights.
+    def step(now: tuple[Array, optax.OptState], batch: Any) -> tuple[Any, Array]:
+        flat, state = now
+        loss, gradient = objective.value_and_grad(unravel(flat), batch)
+        updates, state = optimiser.update(ravel_pytree(gradient)[0], state, flat)
+        return (optax.apply_updates(flat, updates), state), loss
 
-    return jax.lax.scan(step, learner, batches)
+    (flat, state), losses = jax.lax.scan(step, (flat, learner[1]), batches)
+    return (unravel(flat), state), losses
 
 
 @compiled
 def initial(objective: Objective, operator: Operator) -> _Learner:
-    return operator, objective.optimiser(Schedule(0.0, 1)).init(operator)
+    return operator, objective.optimiser(Schedule(0.0, 1)).init(ravel_pytree(operator)[0])
 
 
 @final
@@ -85,23 +92,33 @@ class Loop:
         operator: Operator,
         batches: Callable[[int], Any],
         diverged: float = np.inf,
+        share_needed: Callable[[float], float] = lambda loss: 1.0,
     ) -> Operator:
         """`batches(k)` makes round `k`'s, in a second thread while the round before it runs.
 
         They must depend on `k` alone, so that training can resume at any round. A median loss above
-        `diverged` is an error.
+        `diverged` is an error. `share_needed`, given an early round's mean loss, says what share of
+        the rounds to run; the schedule is shortened to match.
         """
         # The first batches stand for the process, the start and the seed.
         checkpoint = Checkpoint(self.checkpoints, (fresh := batches(0), operator, self.schedule))
-        done, learner = checkpoint.resume(initial(objective, operator))
+        first = initial(objective, operator), np.int32(self.rounds)
+        done, (learner, rounds) = checkpoint.resume(first)
         fresh, task = (batches(done), "resuming") if done else (fresh, self.task)
+        rounds, length = int(rounds), self.schedule.iterations // self.rounds
+
         with workers(1) as background:
             for index in track(range(done, self.rounds), task, self.rounds - done, self.progress):
-                is_last = index + 1 == self.rounds
-                coming = None if is_last else background.submit(batches, index + 1)
-                learner, losses = objective.round(learner, self.schedule, fresh)
+                if index >= rounds:
+                    continue  # so that the progress bar fills
+                coming = background.submit(batches, index + 1) if index + 1 < rounds else None
+                schedule = Schedule(self.schedule.peak, rounds * length)
+                learner, losses = objective.round(learner, schedule, fresh)
                 _refuse_above(diverged, losses)
-                checkpoint.save(index + 1, learner, is_last)
+                if index + 1 == _TRIAL < rounds:
+                    needed = math.ceil(rounds * share_needed(float(np.mean(np.asarray(losses)))))
+                    rounds = int(np.clip(needed, _TRIAL + 1, rounds))
+                checkpoint.save(index + 1, (learner, np.int32(rounds)), index + 1 == rounds)
                 fresh = coming.result() if coming else None
         # Back on one device, from wherever training ran.
         return jax.device_put(jax.device_get(learner[0]))

@@ -31,9 +31,13 @@ _EXACT = 1e-3
 _BEYOND_REGRESSION = 0.5
 # A coupled field's operator is blind to modes with this share of the largest one's variance. Its
 # auxiliary drift already has what is linear in them, and the rest is a feedback of high gain.
+# Seeing them adds two points to the error of Burgers bridges.
 _HIDDEN = 0.01
 # Labels have unit size and an operator that outputs zero has loss zero, so this is far worse.
 _DIVERGED = 10.0
+# The labels' unexplained variance, in units of the auxiliary drift, at which all the iterations are
+# needed. With under this share of them, the optimiser's own error would outweigh the labels' noise.
+_HARD, _LEAST_SHARE = 0.16, 1 / 3
 
 
 class _Lessons(NamedTuple):
@@ -70,8 +74,16 @@ def train(
     schedule = Schedule(spec.settings.learning_rate, rounds * length)
     task = "training" if bridge.target is None else "training for a far target"
     loop = Loop(schedule, rounds, task, progress, checkpoints)
-    operator = loop.run(objective, operator, batches, _DIVERGED)
-    return rescaled(operator, scale)
+
+    def share_needed(loss: float) -> float:
+        """A regression's squared error is the unexplained variance over the number of examples.
+
+        Each batch is fresh, so `1 + loss` is the share of held-out labels that is unexplained.
+        """
+        unexplained = float(scale.max()) ** 2 * (1 + loss)
+        return max(unexplained / _HARD, _LEAST_SHARE) if spec.settings.stops_early else 1.0
+
+    return rescaled(loop.run(objective, operator, batches, _DIVERGED, share_needed), scale)
 
 
 def _lessons(bridge: Bridge, momentum: np.ndarray | None, count: int) -> _Lessons | None:

@@ -88,13 +88,11 @@ class DrivenModes(NamedTuple):
     """The modes that the noise drives, for a process with a stiff drift.
 
     The exact `G` steers the others by a feedback of high gain, and a learned one overshoots. So the
-    operator runs on `grid` and reads the state through `projector`. If `is_closed`, so is its
-    output.
+    operator runs on `grid`, and reads the state through `projector` if there is one.
     """
 
     grid: Shape
-    projector: Float[np.ndarray, "points points"]
-    is_closed: bool
+    projector: Float[np.ndarray, "points points"] | None = None
 
 
 class Scheme(ABC):

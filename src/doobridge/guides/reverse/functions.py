@@ -2,7 +2,6 @@
 
 from typing import Any, final
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -19,10 +18,9 @@ _RIDGE = 0.1
 
 @final
 class FunctionEncoding(Encoding):
-    """The operator reads `projector z`. If `is_closed`, its output is projected too."""
+    """The operator reads `projector z`."""
 
     projector: Float[Array, "points points"] | None = None
-    is_closed: bool = eqx.field(static=True, default=False)
 
     @property
     def count(self) -> int:
@@ -34,15 +32,12 @@ class FunctionEncoding(Encoding):
     def channels(
         self, z: Batch, shift: Batch | None, instant: Instant, inverse_reach: Array
     ) -> list[Channels]:
-        state = self._projected(self.restricted(z).transpose(1, 2, 0))
+        state = self.restricted(z).transpose(1, 2, 0)
+        state = state if self.projector is None else jnp.tensordot(self.projector, state, 1)
         return standardised(state, instant, inverse_reach)
 
     def decoded(self, output: Channels, z: Batch, shift: Batch | None, instant: Instant) -> Batch:
-        output = self._projected(output) if self.is_closed else output
         return self.extended(output.transpose(2, 0, 1))
-
-    def _projected(self, state: Channels) -> Channels:
-        return state if self.projector is None else jnp.tensordot(self.projector, state, 1)
 
 
 @final
@@ -68,7 +63,7 @@ class FunctionGeometry(Geometry):
         ways: Any = None, None
         if grid != modes.grid:
             ways = domain.transfer(grid, modes.grid), domain.transfer(modes.grid, grid)
-        return FunctionEncoding(modes.grid, ways[0], ways[1], modes.projector, modes.is_closed)  # type: ignore[arg-type]
+        return FunctionEncoding(modes.grid, ways[0], ways[1], modes.projector)  # type: ignore[arg-type]
 
     def forward_references(
         self, target: np.ndarray, smooth: np.ndarray, deviation: np.ndarray

@@ -38,6 +38,8 @@ class Settings:
     levels: how many times the operator halves the grid.
     iterations: the optimiser's steps; 0 leaves the operator untrained. By default 3,000, or for
         a flow whose operator sees the geodesic, 700 in the plane and 1,400 in space.
+    stops_early: take as few as a third of those steps, if the held-out error is small. By default,
+        unless `iterations` or `far_iterations` is given.
     far_iterations: those for a far target; by default, `iterations` if given, or else 3,000.
     batch: the pairs, or the whole paths, in each of those steps; by default, 8 to 32, or 96
         for a single point.
@@ -58,6 +60,7 @@ class Settings:
     batch: int | None = None
     learning_rate: float = 0.005
     blur: float = 0.0
+    stops_early: bool | None = None
 
     def __post_init__(self) -> None:
         for name, ends in _RANGES.items():
@@ -72,8 +75,10 @@ class Settings:
     def chosen_for(self, points: int, iterations: int = ITERATIONS) -> Self:
         """With nothing left open, for a state of that many points and that usual training."""
         given = self.iterations
+        is_open = given is None and self.far_iterations is None
         return replace(
             self,
+            stops_early=is_open if self.stops_early is None else bool(self.stops_early),
             iterations=iterations if given is None else given,
             far_iterations=next(
                 n for n in (self.far_iterations, given, ITERATIONS) if n is not None

@@ -54,7 +54,7 @@ def _with_blur(blank: Bridge) -> Bridge | None:
 
 def _with_more_work(blank: Bridge) -> Bridge:
     name = "iterations" if blank.target is None else "far_iterations"
-    return blank.with_settings(**{name: _LONGER * blank.iterations}).refined(2)
+    return blank.with_settings(stops_early=False, **{name: _LONGER * blank.iterations}).refined(2)
 
 
 def _may_feed_faint_modes(blank: Bridge) -> bool:

@@ -33,7 +33,8 @@ _PATHS = 2048
 # A variance below this share of the largest says nothing of the other modes: in a target it may be
 # another solver's error. There the regressions fall back on the linear drift.
 _RIDGE = 1e-4
-# So they do where the variance is less than this many times what `r` has fed.
+# So they do where the variance is less than this many times what `r` has fed. Without that,
+# Burgers bridges have 30% too much variance.
 _DOUBT = 3.0
 # `η` has these shares of the largest noise, and of the largest that varies with the state.
 _FAINT, _BORROWED = 1e-5, 0.1
@@ -41,8 +42,6 @@ _FAINT, _BORROWED = 1e-5, 0.1
 _FEEDING = 0.1
 # A spread below this share of the way travelled is not resolved by float32.
 _ROUNDING = 1e-3
-# The weight of the step before in the fit of the mixture.
-_MEMORY = 0.7
 
 _Row = Float[Any, "blocks 1 size"]
 
@@ -105,12 +104,11 @@ class _Carried(NamedTuple):
     """From one step to the next.
 
     `missing` is the true covariance less the ensemble's, whose state and noise are correlated by
-    chance. `nonlinear` is the covariance that is not Gaussian. `equations` fit the mixture.
+    chance. `nonlinear` is the covariance that is not Gaussian.
     """
 
     missing: Blocks
     nonlinear: Blocks
-    equations: Float[np.ndarray, "2 3"]
 
     def scaled(self, factors: np.ndarray) -> Self:
         return self._replace(missing=self.missing * factors, nonlinear=self.nonlinear * factors)
@@ -121,7 +119,7 @@ def regressed(stepper: Exponential, modes: Modes, displacement: np.ndarray) -> I
     shape, dt = stepper.origin.shape, float(stepper.h) * stepper.substeps
     d, (decay, rates) = shape[-1], modes.linear_step(stepper)
     z, white = np.zeros((_PATHS, *shape), np.float32), _white(stepper.dw_shape)
-    carried = _Carried(0 * decay, 0 * decay, np.zeros((2, 3)))
+    carried = _Carried(0 * decay, 0 * decay)
     for i in range(len(displacement) - 1):
         states = np.asarray(_advance(stepper, i, displacement[i : i + 2], z, next(white)))
         if not np.abs(states).max() < limits.LARGEST:
@@ -195,7 +193,7 @@ def _fitted(
     surprise = _product(now - middle @ contraction.mT, rest + opposite) / 2
     surprise -= contraction @ _product(kick, rest - opposite) / 2
     sums = np.concatenate([choices @ feed[None], (surprise - fed @ feed)[None]])
-    equations = _MEMORY * carried.equations + np.einsum("abij,cbij->ac", choices, sums)
+    equations = np.einsum("abij,cbij->ac", choices, sums)
     response = fed + np.tensordot(_mixture(equations), choices, 1)
 
     shared = contraction @ _product(plus, rest) @ response.mT
@@ -218,7 +216,7 @@ def _fitted(
         # Weighted by the variance, or the many stiff modes would speak for the few large ones.
         np.array([np.sum(matrix * after, axis=(0, 2)) for matrix in (fresh, after)]),
         math.sqrt(ratio(np.sum(rest**2), np.sum(plus**2))),
-        _Carried(after - seen_after, summed @ feed @ summed.mT + heavy @ after @ heavy, equations),
+        _Carried(after - seen_after, summed @ feed @ summed.mT + heavy @ after @ heavy),
     )
 
 
