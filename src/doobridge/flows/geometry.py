@@ -1,7 +1,7 @@
 """The geometry of a flow: its points are particles that ride one smooth velocity field of space."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, final
 
 import jax
@@ -121,14 +121,20 @@ class FlowGeometry(Geometry):
                         "points, or let db.prepare match them"
                     )
 
-    def finished(self, bridge: Bridge) -> Bridge:
+    def with_blank_correction(self, bridge: Bridge) -> Bridge:
         """In the plane, Stein's correction restores 3% of the variance.
 
         Beyond it the error is mostly not linear, and the correction adds 1% to the stretch.
         """
         is_learned = bridge.operator is not None and bridge.spec.settings.known_part
-        is_wanted = is_learned and self.flow.is_gaussian and self.d <= 2
-        return stein_corrected(bridge, self.flow.length) if is_wanted else bridge
+        if not (is_learned and self.flow.is_gaussian and self.d <= 2):
+            return bridge
+        points = math.prod(bridge.spec.training_grid)
+        return replace(bridge, stein=np.zeros((bridge.law.steps, points, points), np.float32))
+
+    def finished(self, bridge: Bridge) -> Bridge:
+        bridge = self.with_blank_correction(bridge)
+        return bridge if bridge.stein is None else stein_corrected(bridge, self.flow.length)
 
     def mend(
         self,

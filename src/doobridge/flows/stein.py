@@ -26,18 +26,16 @@ _RIDGE = 1e-3
 
 
 def stein_corrected(bridge: Bridge, length: float) -> Bridge:
-    """With `(steps, points, points)` matrices, whose action on `z / std` leaves the residual."""
-    from scipy.integrate import cumulative_trapezoid
-    from scipy.interpolate import make_interp_spline
+    """With `(steps, points, points)` matrices, whose action on `z / std` leaves the residual.
+
+    Those of `bridge` are zero.
+    """
 
     grid, steps, d = (
         bridge.spec.training_grid,
         spaced(bridge.law.steps + 1, _TIMES),
         bridge.start.shape[-1],
     )
-    # With a correction of zero, these bridges and the calibration's share one compiled program.
-    points = int(np.prod(grid))
-    bridge = replace(bridge, stein=np.zeros((bridge.law.steps, points, points), np.float32))
     # The residual is mostly quadratic, so in antithetic pairs its product with `z` cancels.
     noises = [WhiteNoise(random_key(bridge.spec.seed, Stream.SURVEY, 5, k), True) for k in (0, 1)]
     free = free_states(bridge, grid, _FREE_PATHS, steps, noises[0])
@@ -47,7 +45,8 @@ def stein_corrected(bridge: Bridge, length: float) -> Bridge:
     centred = ((free - free[0, 0].mean(axis=0)) / length).astype(np.float32)
     kernels = np.array([_mean_kernel(points) for points in centred], float)
     # By Itô's isometry; a sample covariance would be far noisier.
-    covariances = cumulative_trapezoid(kernels, steps, axis=0) / steps[1:, None, None]
+    pieces = (kernels[1:] + kernels[:-1]) / 2 * np.diff(steps)[:, None, None]
+    covariances = np.cumsum(pieces, axis=0) / steps[1:, None, None]
     matrices = [np.zeros_like(kernels[0])]
     for step, x, kernel, covariance in zip(
         steps[1:], states[1:], kernels[1:], covariances, strict=True
@@ -58,8 +57,8 @@ def stein_corrected(bridge: Bridge, length: float) -> Bridge:
         leaning = np.tensordot(learned, scores, ([0, 2], [0, 2])) / (_BRIDGES * d)
         ridge = _RIDGE * np.linalg.norm(covariance, 2) * np.eye(len(covariance))
         matrices.append((leaning - covariance + kernel) @ np.linalg.inv(covariance + ridge))
-    line = make_interp_spline(steps, np.array(matrices), k=1)
-    return replace(bridge, stein=line(np.arange(1, bridge.law.steps + 1)).astype(np.float32))
+    hats = [np.interp(np.arange(bridge.law.steps) + 1, steps, own) for own in np.eye(len(steps))]
+    return replace(bridge, stein=np.tensordot(hats, matrices, (0, 0)).astype(np.float32))
 
 
 @compiled

@@ -128,7 +128,7 @@ def collect(
 
     A value that is not finite is an error with that `advice`; with none, the caller deals with it.
     """
-    n, size = len(values), _chunk_size(values.shape)
+    n, size = len(values), chunk_size(values.shape)
     # Whole, so that NumPy adds it to a path in one run.
     reference = np.ascontiguousarray(reference) if n > size > 1 else reference
     # A slice, where the times come in order, takes no copy.
@@ -149,8 +149,11 @@ def collect(
     return values
 
 
-def _chunk_size(shape: tuple[int, ...]) -> int:
-    """A power of two, so that few sizes are ever compiled."""
+def chunk_size(shape: tuple[int, ...]) -> int:
+    """The paths of `(n, times, *grid, d)` that are stepped together.
+
+    It is a power of two, so that few sizes are ever compiled.
+    """
     n, times, *grid, d = shape
     points, most = _ACCELERATOR_CHUNK if is_accelerated() else _CPU_CHUNK
     size = min(points / math.prod(grid), most, _VALUES_IN_CHUNK / (times * math.prod(grid) * d))

@@ -70,11 +70,24 @@ def compiled_along_paths(
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
-        with compiling:  # or each thread would compile its own
-            program().lower(*arguments).compile()
-        return program()(*arguments)
+        with making:  # or each thread would compile its own
+            own = program()
+        return own(*arguments)
 
-    compiling = threading.Lock()
+    making = threading.Lock()
+    return run
+
+
+def compiled_once(function: Callable[..., Any], static: str | tuple[str, ...] = ()) -> Any:
+    """`compiled`, for a program that runs once or twice, so that its cost is that of compiling."""
+    quickly = compiled_along_paths(function, static)
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        # Only a whole program takes options.
+        is_part = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
+        return (function if is_part else quickly)(*arguments)
+
     return run
 
 

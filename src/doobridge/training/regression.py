@@ -66,5 +66,5 @@ def label_scale(pairs: Examples, std: Float[np.ndarray, "steps d"]) -> Float[np.
 
 def rescaled(operator: Operator, scale: Float[np.ndarray, " d"]) -> Operator:
     """The operator whose output is `scale` times as large."""
-    weight = operator.projection.weight * scale[:, None]
+    weight = jax.device_put(np.asarray(operator.projection.weight) * scale[:, None])
     return eqx.tree_at(lambda operator: operator.projection.weight, operator, weight)

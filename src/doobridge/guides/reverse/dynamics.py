@@ -6,6 +6,7 @@ from typing import Any, Self, final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.domains import Grid
@@ -47,7 +48,7 @@ class Dynamics(eqx.Module):
         process, grid, start, bounds = jax.device_put(parts)
         dt, steps = problem.dt, problem.steps
         displacement = noise_free_path(process, start, grid, dt, steps, bounds)
-        flat = jnp.zeros((1, *start.shape), jnp.float32)
+        flat = jax.device_put(np.zeros((1, *start.shape), np.float32))
         return cls(process, grid, start, displacement, dt, flat, bounds)
 
     def scaled(self, is_local: bool) -> Self:

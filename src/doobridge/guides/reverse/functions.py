@@ -82,6 +82,9 @@ class FunctionGeometry(Geometry):
     def check_targets(self, domain: Domain, start: np.ndarray, targets: np.ndarray) -> None:
         pass
 
+    def with_blank_correction(self, bridge: Any) -> Any:
+        return bridge
+
     def finished(self, bridge: Any) -> Any:
         return bridge
 

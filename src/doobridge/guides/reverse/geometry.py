@@ -62,6 +62,10 @@ class Geometry(ABC):
         """Refuse `(n, *grid, d)` targets that no process of this kind reaches from `start`."""
 
     @abstractmethod
+    def with_blank_correction(self, bridge: Any) -> Any:
+        """A `Bridge` with zeros for what `finished` adds, so that it compiles to the same code."""
+
+    @abstractmethod
     def finished(self, bridge: Any) -> Any:
         """A `Bridge` to typical targets that has just been trained, with any last correction."""
 

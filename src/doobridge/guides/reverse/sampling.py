@@ -20,7 +20,7 @@ from doobridge.guides.reverse.discretisation import Discretisation
 from doobridge.guides.reverse.modal import ModalDiscretisation
 from doobridge.guides.reverse.noise import Noise, WhiteNoise
 from doobridge.guides.reverse.operator_input import Residual
-from doobridge.processes.paths import collect, record, room_for, slots_of
+from doobridge.processes.paths import chunk_size, collect, record, room_for, slots_of
 from doobridge.processes.randomness import Stream, normal, path_keys, random_key, step_key
 from doobridge.processes.simulation import enough_steps
 from doobridge.processes.steppers.confinement import clip_in_place
@@ -118,6 +118,15 @@ def bridge_states(
     for time in np.flatnonzero(steps == bridge.law.steps):
         out[:, time] = targets if len(targets) == 1 else targets[routes]
     return out
+
+
+def rehearse(bridge: Bridge, grid: Shape, n: int) -> None:
+    """Compile what `n` free paths and `n` bridges on that grid take, and run next to none of it."""
+    noise, frame = WhiteNoise(random_key(0, Stream.BRIDGES)), bridge.on(grid)
+    n = chunk_size((n, 1, *frame.start.shape))
+    last = np.array([bridge.law.steps])
+    bridge_states(bridge, frame.end[None], last, noise, routes=np.zeros(n, int))
+    free_states(bridge, grid, n, 0 * last, noise)
 
 
 def residuals(bridge: Bridge, step: int, z: Float[np.ndarray, "n *grid d"]) -> np.ndarray:

@@ -16,7 +16,7 @@ from doobridge.guides.reverse import pilot
 from doobridge.guides.reverse.auxiliary import AuxiliaryBridge
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.guides.reverse.coverage import PATHS, Coverage
-from doobridge.guides.reverse.sampling import free_ends
+from doobridge.guides.reverse.sampling import free_ends, rehearse
 from doobridge.inference.support import check_reached, check_support
 from doobridge.model.fields.calibrating import Trial, calibrated, is_refused
 from doobridge.model.fields.remedies import REMEDIES
@@ -24,11 +24,14 @@ from doobridge.model.fields.untrained import from_one_start
 from doobridge.processes.controlled import Controlled
 from doobridge.processes.probe import is_linear
 from doobridge.processes.randomness import Stream, generator, random_key
+from doobridge.runtime.devices import workers
 from doobridge.training.least_energy import least_energy_control
 from doobridge.training.reverse import train
 
 # The members of a population whose free ends are pooled for its coverage.
 _COVERED_STARTS = 8
+# The default of the command line. On a fine grid, any larger number takes the same program.
+_USUAL_PATHS = 64
 
 # An untrained bridge to a far target, and the momentum of its control.
 _Far = tuple[Bridge, Float[np.ndarray, "steps *grid d"]]
@@ -44,7 +47,16 @@ def learn(
         check_support(typical, target[None])
     far = _controlled_if_far(typical, target)
 
-    typical = _trained(typical, None, linear, progress, checkpoints)
+    with workers(1) as background:
+        if not linear and blank.has_to_learn:
+            # Their programs are built on another core, while the training's own are and while it
+            # runs.
+            background.submit(_rehearse, blank, None)
+            if target is not None and far is None:
+                background.submit(_rehearse, blank, target.shape[:-1])
+            elif far is not None:
+                background.submit(_rehearse, far[0], None)
+        typical = _trained(typical, None, linear, progress, checkpoints)
     if typical.operator is not None and linear:
         # Coupled components: the auxiliary bridge alone would have served every target.
         far = _controlled_if_far(typical := _with_coverage(typical), target)
@@ -122,6 +134,20 @@ def _trained(
         "distorts the state too much: shorten `duration`, or change the noise",
     )
     return best.bridge
+
+
+def _rehearse(blank: Bridge, grid: Shape | None) -> None:
+    """For the calibration on the training grid, or else for the usual sample on another `grid`."""
+    spec = blank.spec
+    operator_input = blank.auxiliary.operator_input(spec.training_grid)
+    operator = operator_input.new_operator(spec.settings.width, np.random.default_rng(0))
+    bridge = replace(blank, operator=operator)
+    bridge = spec.geometry.with_blank_correction(bridge) if blank.target is None else bridge
+    rehearse(
+        bridge,
+        grid or spec.training_grid,
+        _USUAL_PATHS if grid else spec.geometry.calibration_paths,
+    )
 
 
 def _with_coverage(bridge: Bridge) -> Bridge:

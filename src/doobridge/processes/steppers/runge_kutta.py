@@ -4,13 +4,14 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.domains import Grid
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.steppers.confinement import clipped, reflected
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled_once
 
 # Below this exponent the weights' recurrence would cancel, and their series is summed.
 _SMALL, _TERMS = 0.5, 8
@@ -20,11 +21,13 @@ def noise_free_path(
     process: Structured, start: Array, grid: Grid, dt: float, steps: int, bounds: Bounds | None
 ) -> Float[Array, "halves *grid d"]:
     """`x(t) - x(0)` after each half step. Without a drift there is one row, of zeros."""
-    still = jnp.zeros((2 * steps + 1 if process.has_drift else 1, *start.shape), jnp.float32)
-    return runge_kutta(process, start, grid, dt / 2, still, bounds) if process.has_drift else still
+    if not process.has_drift:
+        return jax.device_put(np.zeros((1, *start.shape), np.float32))
+    still = jnp.zeros((2 * steps + 1, *start.shape), jnp.float32)
+    return runge_kutta(process, start, grid, dt / 2, still, bounds)
 
 
-@compiled
+@compiled_once
 def runge_kutta(
     process: Structured, start: Array, grid: Grid, h: Array, nudges: Array, bounds: Bounds | None
 ) -> Array:
