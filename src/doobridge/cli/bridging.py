@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, final
 
 import numpy as np
 from typer import Argument, Context, Option
@@ -37,6 +37,7 @@ _QUICK_CHECK = 128
 _SECOND_CHECK = 1024
 
 
+@final
 @dataclass(frozen=True)
 class _Job:
     process: ProcessOptions

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, final
 
 import numpy as np
 from typer import Context, Option
@@ -34,6 +34,7 @@ def refuse_repeats(context: Context) -> None:
             )
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Ends:
     """Stacks of starts and targets, and what figures and the summary must know of them.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from doobridge.shapes.outlines import untangled
 _MENDING = 0.1
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Finishing:
     """By default, nothing. `sizes` and `errors` are those of the starts and of the targets."""

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from doobridge.shapes.kinds import kind_with_parts
 from doobridge.shapes.names import listed
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Choice:
     """One specimen of a file, or a group of them."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, final
 
 from typer import Context
 
@@ -39,6 +39,7 @@ _INPUTS = (
 )
 
 
+@final
 @dataclass(frozen=True)
 class Output:
     staging: Staging

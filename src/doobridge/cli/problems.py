@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
@@ -29,6 +29,7 @@ _PROCESSES: dict[str, tuple[str, list[str], list[str]]] = {
 }
 
 
+@final
 @dataclass(frozen=True)
 class ProcessOptions:
     """`name` is a key of the table above or a Python file; `given` are the numbers set.

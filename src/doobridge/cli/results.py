@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
@@ -36,6 +37,7 @@ _OF_PATHS = ("paths.*", "moments.npz", "meshes.pvd", "meshes/*.vtu", "bridge.gif
 _BYTES = {"npz": 8, "tps": 16, "csv": 24}
 
 
+@final
 @dataclass(frozen=True)
 class Keeping:
     """What is kept of `n` paths, and in how many gigabytes they are made."""
@@ -71,6 +73,7 @@ class Keeping:
             )
 
 
+@final
 class Told:
     """Blocks of paths, whose diagnostics are gathered as they pass."""
 
@@ -156,8 +159,8 @@ def finish(output: Output, model: "db.Model", summary: dict[str, Any], files: Wr
     from doobridge.model.file import describe
 
     process = describe(model.process, processes) or {"kind": "your own"}
-    if isinstance(model.process, processes.Flow):
-        process["length"] = float(model.process.length)
+    if isinstance(length := getattr(model.process, "length", None), Real):
+        process["length"] = float(length)  # which some processes work out, and do not store
     output.staging.write(files)
     settings = {
         "doobridge": db.__version__,
@@ -175,6 +178,7 @@ def finish(output: Output, model: "db.Model", summary: dict[str, Any], files: Wr
     output.finish({"summary.json": output.record(summary)}, output.earlier(*_OF_PATHS))
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Result:
     """`values` stay on the disk until they are used."""

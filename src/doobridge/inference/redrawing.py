@@ -19,6 +19,7 @@ from doobridge.guides.reverse.sampling import UNREACHABLE, bridge_states
 _ABSURD, _ATTEMPTS = 4, 4
 # More than this many paths, and this share of them, are no accident.
 _FEW, _RARE = 2, 0.01
+# As many as stay in cache.
 _VALUES_AT_ONCE = 2**17
 
 

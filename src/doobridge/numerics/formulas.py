@@ -34,6 +34,11 @@ def gaussian_kernel(points: np.ndarray, others: np.ndarray, length: float) -> np
     return np.exp(-cdist(points / length, others / length, "sqeuclidean") / 2)
 
 
+def flattened(stack: np.ndarray) -> np.ndarray:
+    """`(n, ...)` to `(n, values)`."""
+    return stack.reshape(len(stack), -1)
+
+
 def spaced(count: int, most: int) -> np.ndarray:
     """At most that many indices, the first and last among them."""
     return np.unique(np.linspace(0, count - 1, most).round().astype(int))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 from matplotlib import colormaps
@@ -38,6 +38,7 @@ _DOTS = ("landmarks", "vertices")
 Parts = Mapping[str, slice]
 
 
+@final
 @dataclass(frozen=True)
 class Canvas:
     """A function is drawn against `s`, and a shape in the plane in which it is widest."""

@@ -20,6 +20,7 @@ from doobridge.validation import arguments, limits
 # The grid points and the paths that one device steps together: enough to fill its vector units,
 # and on a CPU few enough to stay in cache.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = (2**14, 512), (2**20, 2**16)
+# A chunk's record takes at most a quarter of a gigabyte, and each thread holds one.
 _VALUES_IN_CHUNK, _MOST_THREADS = 2**26, 8
 # A block, the one before it that the caller still holds, and the work on both.
 _BLOCKS_IN_MEMORY = 3

@@ -20,6 +20,7 @@ from doobridge.processes.structure import Structured
 from doobridge.validation import arguments, limits
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class _UserFunction:
     """Hashed by identity, so that any callable can be a static part of a compiled process."""

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from doobridge.shapes.kinds import Kind
 from doobridge.validation import arguments
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Similarity:
     """The map `points -> scale * points @ rotation + shift`."""
@@ -41,6 +42,7 @@ class Similarity:
         }
 
 
+@final
 @dataclass(frozen=True)
 class Alignment:
     """What may be done to a shape to bring it onto another."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, final
 
 import numpy as np
 
@@ -38,6 +38,7 @@ def superimposed(
     return alignment.fit(mean_of(stack), first, kind)(stack)
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Morphospace:
     """The principal components of aligned specimens. A score is an RMS distance, in radii.

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class UnknownNameError(InputError, KeyError):
     __str__ = InputError.__str__
 
 
+@final
 class Shapes(dict[str, np.ndarray]):
     """Names to `(points, d)` arrays, in the file's order. Made by `read_shapes`.
 

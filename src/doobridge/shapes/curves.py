@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from doobridge.errors import InputError
 from doobridge.validation import arguments
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Curve:
     """A polygon. A place on it is a share of its length, which wraps round if it is closed."""

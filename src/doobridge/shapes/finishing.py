@@ -6,7 +6,7 @@ ends are bridged at one size, and the size then follows `s(t) = sâ‚€^(1 - t) sâ‚
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, final
 
 import numpy as np
 
@@ -50,6 +50,7 @@ def superimposed_path(path: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return moved
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Sizes:
     """The `factors` by which the shapes of a stack exceed one size, each about its `centre`."""

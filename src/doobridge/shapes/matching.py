@@ -1,7 +1,7 @@
 """Which place on one curve goes with which on another, by elastic matching."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, final
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _MOVES = ((1, 1), (1, 2), (2, 1), (2, 3), (3, 2), (1, 3), (3, 1), (1, 5), (5, 1)
 _ELASTICITY = 0.05
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Matching:
     """Rising places on the start and on the target, once round or from end to end."""

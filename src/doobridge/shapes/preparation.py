@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Step = dict[str, Any]
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Prepared:
     """The result of `prepare`. Printing it gives the steps.

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, final
 
 import numpy as np
 
@@ -26,6 +26,7 @@ _ROUNDS = 4
 _SPLINE_POINTS = 300
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Sample:
     """`shapes` is `(specimens, points, d)`, aligned to a mean of unit radius about the origin.

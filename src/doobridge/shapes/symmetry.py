@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -18,6 +18,7 @@ _MOST_ASYMMETRY = 0.35
 _POINTS, _ROUNDS = 1000, 6
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Mirror:
     """The plane through `point` across `normal`. Point `i` faces point `pairs[i]`."""

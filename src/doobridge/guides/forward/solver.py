@@ -29,6 +29,7 @@ from doobridge.runtime.devices import compiled_loop, is_accelerated
 _LOST, _LOST_RANGE = 0.1, (1e-5, 1e-3)
 # The error of a flow's last step, in the observation's noise, and how often to halve it for that.
 _LANDING, _MOST_HALVINGS = 0.3, 8
+# The values whose kernel matrices fit a CPU's cache together.
 _POINTS_IN_CACHE = 2**12
 
 

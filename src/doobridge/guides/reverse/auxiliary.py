@@ -81,9 +81,16 @@ class AuxiliaryBridge:
 
     def problem_on(self, grid: Shape) -> Problem:
         """The problem that is simulated on that grid."""
-        problem = self.spec.problem.on(grid)
-        start = clip_in_place(self.law.bounds, problem.start.copy())  # interpolation may overshoot
-        return replace(problem, process=self.process, start=start)
+        problem = self.spec.problem
+        return replace(
+            problem.on(grid), process=self.process, start=self.state_on(problem.start, grid)
+        )
+
+    def state_on(self, state: np.ndarray, grid: Shape) -> np.ndarray:
+        """Within the bounds, which interpolation may overshoot."""
+        return clip_in_place(
+            self.law.bounds, self.spec.problem.domain.interpolate(state, grid).copy()
+        )
 
     def input_for(self, references: list[np.ndarray], grid: Shape, many: bool) -> OperatorInput:
         """For an operator that always sees those states, from one start or from `many`."""

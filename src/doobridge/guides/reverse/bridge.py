@@ -17,7 +17,6 @@ from doobridge.guides.reverse.law import AuxiliaryLaw
 from doobridge.guides.reverse.operator_input import Instant, Residual
 from doobridge.guides.reverse.specification import Specification
 from doobridge.operator import Operator
-from doobridge.processes.steppers.confinement import clip_in_place
 from doobridge.processes.structure import Structured
 from doobridge.results.evidence import Evidence
 
@@ -98,8 +97,7 @@ class Bridge:
         return cache(lambda grid: self.auxiliary.frame(grid).moved(self.start_on(grid)))
 
     def start_on(self, grid: Shape) -> np.ndarray:
-        start = self.spec.problem.domain.interpolate(self.start, grid)
-        return clip_in_place(self.law.bounds, start.copy())
+        return self.auxiliary.state_on(self.start, grid)
 
     @cached_property
     def instants(self) -> Instant:

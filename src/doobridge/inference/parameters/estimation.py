@@ -27,12 +27,16 @@ from doobridge.shapes.alignment import pose_directions
 from doobridge.shapes.sample import can_be_placed
 from doobridge.validation import arguments
 
+# Paths that give a variance to 3%, which the correction refines; and bounds on the two searches.
 _FIT_PATHS, _MOST_SWEEPS, _MOST_HALVINGS = 2048, 6, 6
 # The Gaussian fit assumes at least this much noise, as a share of the moves. With less it would
 # rest on fine detail that is far from Gaussian. The correction takes the assumption out again.
 _LEAST_NOISE = 0.05
+# The Gaussian likelihood costs the cube of the points.
 _MOST_POINTS = 1024
+# The multiples of a guess that are tried first, as it may be far off.
 _SCAN = np.log([1 / 8, 1 / 3, 3, 8])
+# In standard errors: where the likelihood is traced, to see if it is far from a parabola.
 _PROFILE = np.linspace(-3.5, 3.5, 9)
 # The variance of a pose, beside that of a coordinate, below which shapes must have been aligned.
 _ALIGNED = 1e-3

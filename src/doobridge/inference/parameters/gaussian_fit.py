@@ -21,6 +21,8 @@ from doobridge.processes.simulation import enough_steps
 from doobridge.processes.structure import structured
 from doobridge.shapes.alignment import onto_each, shape_directions
 
+# In logs of parameters: a difference well above float32's rounding, and a step over which the
+# score is still a guide. Scoring settles in far fewer iterations than these.
 _DIFFERENCE, _LONGEST_STEP, _MOST_ITERATIONS = 0.04, 0.8, 40
 # A standard error of `theta` beyond which the data do not determine a parameter.
 UNDETERMINED = 3.0

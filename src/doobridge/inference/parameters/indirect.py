@@ -16,6 +16,7 @@ from doobridge.inference.parameters.gaussian_fit import UNDETERMINED, GaussianFi
 
 # The simulations' own error is counted in the covariance; these keep it a small part.
 _LEAST_PATHS, _PATHS_FOR_SHAPE, _MOST_PATHS = 8192, 10, 2**17
+# It starts near the answer, so a few short steps do.
 _MOST_ITERATIONS, _LONGEST_STEP = 12, 0.5
 # In standard errors.
 _NEGLIGIBLE = 0.25

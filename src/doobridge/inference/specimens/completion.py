@@ -11,6 +11,7 @@ the mixture give the spread.
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import final
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -19,7 +20,7 @@ from doobridge.errors import InputError
 from doobridge.inference.specimens.kriging import Kriging, Moves
 from doobridge.inference.specimens.ridge import PENALTIES, Ridge, stacked
 from doobridge.inference.specimens.scores import LEVEL
-from doobridge.numerics.formulas import spaced
+from doobridge.numerics.formulas import flattened, spaced
 from doobridge.numerics.geometry import farthest_first, radius
 from doobridge.shapes.alignment import onto_each
 from doobridge.shapes.sample import Sample
@@ -35,6 +36,7 @@ _PROBES = 32
 _EDGE, _NEARBY = 0.05, 0.3
 # The residuals are shrunk towards isotropic smooth noise, which counts as this many specimens.
 _PRIOR_SPECIMENS = 3
+# Enough plane waves for a smooth field whose sum is nearly Gaussian.
 _WAVES = 24
 # The tails that are tried. With fewer degrees of freedom, the draws' moments would not settle.
 _FREEDOM = np.geomspace(5, 200, 20)
@@ -43,6 +45,7 @@ _FREEDOM = np.geomspace(5, 200, 20)
 _UNLIKE = 2.0
 
 
+@final
 @dataclass(frozen=True)
 class _Term:
     weight: float
@@ -51,6 +54,7 @@ class _Term:
     penalty: float
 
 
+@final
 class Completion:
     """Fitted for one gap: `missing` is a mask of the points. Shapes are in any frame and size."""
 
@@ -86,7 +90,7 @@ class Completion:
             kriging.whitened,
         ]
         self._regressions = [
-            (features, Ridge.of(_flat(features(self._seen)), len(sample), is_curved))
+            (features, Ridge.of(flattened(features(self._seen)), len(sample), is_curved))
             for features, is_curved in itertools.product(self._features, (False, True))
         ]
         self._misses = [hidden - interpolate(self._seen) for interpolate in self._interpolations]
@@ -122,7 +126,7 @@ class Completion:
         return whole
 
     def _stacked(self, probes: np.ndarray) -> tuple[list[_Term], float]:
-        values = np.hstack([_flat(miss[:, probes]) for miss in self._misses])
+        values = np.hstack([flattened(miss[:, probes]) for miss in self._misses])
         kinds = len(self._misses)
         residuals = np.array(
             [
@@ -142,8 +146,8 @@ class Completion:
         total = np.zeros_like(guesses[0])
         for term in self._terms:
             features, ridge = self._regressions[term.regression]
-            values = _flat(self._misses[term.interpolation])
-            miss = ridge.predict(_flat(features(seen)), values, term.penalty)
+            values = flattened(self._misses[term.interpolation])
+            miss = ridge.predict(flattened(features(seen)), values, term.penalty)
             total += term.weight * (guesses[term.interpolation] + miss.reshape(total.shape))
         trust = np.minimum(_UNLIKE * self._most_novel / self._novelty(seen), 1)[:, None, None] ** 2
         return trust * total + (1 - trust) * guesses[-1]
@@ -154,7 +158,7 @@ class Completion:
         residuals = sum(
             term.weight
             * self._regressions[term.regression][1].left_out(
-                _flat(self._misses[term.interpolation]), term.penalty
+                flattened(self._misses[term.interpolation]), term.penalty
             )
             for term in self._terms
         )
@@ -181,7 +185,9 @@ class Completion:
         from scipy.spatial.distance import cdist
 
         count = len(self.sample)
-        squares = np.sort(cdist(_flat(seen), _flat(self._seen[:count]), "sqeuclidean"), axis=1)
+        squares = np.sort(
+            cdist(flattened(seen), flattened(self._seen[:count]), "sqeuclidean"), axis=1
+        )
         return np.sqrt(squares[:, own : own + max(count // 10, 2)].mean(axis=1)) + 1e-8
 
 
@@ -220,7 +226,7 @@ def _donors(sample: Sample, missing: np.ndarray, near: np.ndarray) -> Sample:
     from scipy.spatial.distance import cdist
 
     own, others = (
-        _flat(onto_each(x, sample.mean, ~missing, mirrors=True)(x)[:, ~missing])
+        flattened(onto_each(x, sample.mean, ~missing, mirrors=True)(x)[:, ~missing])
         for x in (near, sample.shapes)
     )
     ranks = cdist(own, others).argsort(axis=1).argsort(axis=1).min(axis=0)
@@ -258,7 +264,3 @@ def _smooth_noise(points: np.ndarray, n: int, random: np.random.Generator) -> Mo
     phases = points @ random.normal(size=(points.shape[1], _WAVES)) * 2 / (radius(points) or 1)
     waves = np.hstack([np.sin(phases), np.cos(phases)]) / _WAVES**0.5
     return waves @ random.normal(size=(n, 2 * _WAVES, points.shape[1]))
-
-
-def _flat(moves: Moves) -> np.ndarray:
-    return moves.reshape(len(moves), -1)

@@ -11,14 +11,14 @@ The weights maximise the likelihood of specimens that `S` leaves out, apart from
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, final
 
 import numpy as np
 from jaxtyping import Float
 
 from doobridge.errors import InputError
 from doobridge.inference.specimens.components import Fold, fitted_weights, log_score
-from doobridge.numerics.formulas import gaussian_kernel, matrix_power, spaced
+from doobridge.numerics.formulas import flattened, gaussian_kernel, matrix_power, spaced
 from doobridge.numerics.geometry import farthest_first
 from doobridge.shapes.alignment import pose_directions, shape_directions
 from doobridge.shapes.sample import Sample
@@ -30,6 +30,7 @@ LEAST_SPECIMENS = 8
 _LEAST_GAIN = 1.0
 # In radii: less variation than this is rounding error.
 LEAST_SPREAD = 1e-7
+# Each fold costs a fit, and each fit the cube of its points.
 _FOLDS, _KNOTS = 4, 96
 # The bumps' least width in radii, and in deviations of the gap between two specimens, as the
 # operator's error grows with the square of that ratio, and is 2% at a third. Their number bounds a
@@ -44,6 +45,7 @@ _LOST, _MOST_FIELDS = 2e-3, 128
 _REGION = 4000
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class FieldCovariance:
     """The law of `V(x) = Σₖ ξₖ Σ_c exp(-|x - centres[c]|² / (2 width²)) fields[k, c]`, `ξ` normal.
@@ -113,6 +115,7 @@ class FieldCovariance:
         return gaussian_kernel(points, self.centres, self.width) @ self.fields
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class _Lattice:
     """Gaussian bumps as wide as their spacing. A field is given by its values at their centres."""
@@ -163,14 +166,14 @@ def _fitted(sample: Sample, places: np.ndarray, lattice: _Lattice) -> _Fit:
     knots = farthest_first(places, min(_KNOTS, points))
     contrasts = shape_directions(places[knots])
     seen = contrasts @ np.kron(lattice.reading(places[knots]), np.eye(d))
-    data = _flat((sample.shapes - sample.mean)[:, knots]) @ contrasts.T
+    data = flattened((sample.shapes - sample.mean)[:, knots]) @ contrasts.T
     rough = _rough(places[knots], lattice.width)
     details = [contrasts @ np.kron(kernel, np.eye(d)) @ contrasts.T for kernel in rough]
 
     roots = [_root(centres, length * lattice.width) for length in _LENGTHS]
     roots = [part for root in roots for part in _parities(root, centres, sample)]
     kernels, parities = (
-        [_outer(_flat(root) @ seen.T) for root in roots],
+        [_outer(flattened(root) @ seen.T) for root in roots],
         len(roots) // len(_LENGTHS),
     )
     shared, groups = [*kernels, *details], [*np.arange(len(roots)) % parities, -1, -1]
@@ -183,9 +186,11 @@ def _fitted(sample: Sample, places: np.ndarray, lattice: _Lattice) -> _Fit:
     own = []
     if count >= LEAST_SPECIMENS:
         pulls = np.linalg.solve(np.tensordot(weights, shared, 1), data.T).T @ seen
-        prior = np.vstack([w**0.5 * _flat(root) for w, root in zip(weights, roots, strict=False)])
+        prior = np.vstack(
+            [w**0.5 * flattened(root) for w, root in zip(weights, roots, strict=False)]
+        )
         own = _parities((pulls @ prior.T @ prior).reshape(count, -1, d), centres, sample)
-        folds = _folds(data, [_flat(part) @ seen.T for part in own])
+        folds = _folds(data, [flattened(part) @ seen.T for part in own])
         weights = fitted_weights(shared, folds, groups, weights)
     bare = [fold._replace(own=[]) for fold in folds]
     usual = fitted_weights(plain, bare, plain_groups, usual) if own else usual
@@ -240,22 +245,18 @@ def _without_pose(
 ) -> np.ndarray:
     """Less the shift, turn and resizing that each gives the shape."""
     on_shape, in_space = pose_directions(shape), pose_directions(shape, at=centres)
-    measure = _flat(reading.T @ on_shape).T
-    amounts = _flat(fields) @ measure @ np.linalg.inv(_flat(in_space) @ measure)
+    measure = flattened(reading.T @ on_shape).T
+    amounts = flattened(fields) @ measure @ np.linalg.inv(flattened(in_space) @ measure)
     return fields - np.tensordot(amounts, in_space, 1)
 
 
 def _leading(fields: np.ndarray, reading: np.ndarray) -> np.ndarray:
     """Few fields with nearly the same covariance in the region: its principal components."""
-    weighted = _flat(matrix_power(reading.T @ reading, 0.5) @ fields)
+    weighted = flattened(matrix_power(reading.T @ reading, 0.5) @ fields)
     spectrum, axes = np.linalg.eigh(_outer(weighted))
     kept = np.flatnonzero(np.cumsum(np.maximum(spectrum, 0)) > _LOST * spectrum.sum())[::-1]
     kept = kept[:_MOST_FIELDS]
     return np.tensordot((weighted @ axes[:, kept] / np.sqrt(spectrum[kept])).T, fields, 1)
-
-
-def _flat(fields: np.ndarray) -> np.ndarray:
-    return fields.reshape(len(fields), -1)
 
 
 def _outer(rows: np.ndarray) -> np.ndarray:

@@ -27,9 +27,11 @@ MEAN, SPLINE, REGRESSION, BROWNIAN = (
 _TRIALS, _FOLDS, _SHARE = 16, 8, 1 / 8
 # Bounds on the cost: specimens tested in a trial, draws for each, and points through a spline.
 _TESTED, _DRAWS, _SPLINE_POINTS = 24, 400, 1000
+# Each fold learns a flow anew.
 _SPECIMEN_FOLDS = 4
 # For a bridge: the paths that tell a 95% region, and bounds on the times and specimens compared.
 _LEAST_PATHS, _TIMES, _MOST_BETWEEN = 40, 21, 300
+# For the rival ridge regression: from nearly none to so much that the mean is predicted.
 _PENALTIES = np.geomspace(1e-6, 1e2, 25)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, final
 
 import numpy as np
 from jaxtyping import Float
@@ -21,6 +21,7 @@ def matern(distances: np.ndarray) -> np.ndarray:
     return (1 + 3**0.5 * distances) * np.exp(-(3**0.5) * distances)
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Kriging:
     """`E[u(gap) | u(knots)]`, for a Gaussian field `u` with independent coordinates.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, final
 
 import numpy as np
 from jaxtyping import Float
@@ -11,9 +11,11 @@ from doobridge.inference.specimens.kriging import matern
 
 # From nearly none to so much that the mean is predicted, beside a Gram matrix with unit diagonal.
 PENALTIES = np.geomspace(1e-4, 1e2, 10)
+# The usual number for cross-validation.
 _FOLDS = 5
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Ridge:
     """`ŷ(f) = ȳ + k(f, F) (k(F, F) + λ I)⁻¹ (Y - ȳ)`, with a free intercept, for any `Y` and `λ`.

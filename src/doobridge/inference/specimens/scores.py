@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from jaxtyping import Float
@@ -40,6 +40,7 @@ def gaussian_ranks(residuals: np.ndarray, covariances: np.ndarray) -> np.ndarray
     return special.chdtr(residuals.shape[-1], squares)
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Score:
     """One method's mean squared error on each case, in radii, and its ranks if it has regions."""
@@ -64,6 +65,7 @@ class Score:
         return {"error": self.error, "coverage": self.coverage()}
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class HeldOut:
     """The `scores` of several methods, ours first, on the same cases of `what` was held out."""

@@ -14,6 +14,8 @@ from doobridge.processes.base import State
 from doobridge.processes.structure import Structured
 from doobridge.validation import limits
 
+# The points searched for each centre, and a multiple of the centres that lets like flows share
+# code.
 _CANDIDATES, _CENTRES_TOGETHER = 4000, 32
 # How much more may be missing at the points that were no candidates for a centre.
 _BETWEEN_CANDIDATES = 10

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import final
 
 import numpy as np
 
@@ -20,6 +21,7 @@ MANY = 6
 _SAMPLE = 100
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Body:
     header: list[str]

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import final
 
 from doobridge.errors import InputError
 from doobridge.shapes.formats.text import is_number
@@ -21,6 +22,7 @@ _SEPARATORS = "\t;|, "
 _SAMPLE_LINES, _SAMPLE_LENGTH = 100, 600
 
 
+@final
 @dataclass(slots=True)
 class Row:
     line: int

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 import numpy as np
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Record:
     """`names` are what the specimen could be called, best first; an absent one is empty.

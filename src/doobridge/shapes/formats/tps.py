@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
+from typing import final
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _MARKER = re.compile(r"([−-]1([.,]0*)?([\s,;]+|$)){2,3}")
 _LEAST_IMAGE = 50
 
 
+@final
 @dataclass
 class _Entry:
     """A keyword, and the numbered lines that follow it."""
