@@ -20,7 +20,7 @@ from benchmark.histories import (
     series,
 )
 from benchmark.kunita import kunita
-from benchmark.likelihood import likelihood
+from benchmark.likelihood import likelihood, noisy_likelihood
 from benchmark.observations import observations
 from benchmark.parameters import aligned, parameters, species
 from benchmark.peers import peers
@@ -56,6 +56,7 @@ PARTS = {
         textbook,
         observations,
         likelihood,
+        noisy_likelihood,
         parameters,
         species,
         aligned,

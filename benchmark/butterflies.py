@@ -25,6 +25,7 @@ def butterflies(options):
     heading(
         "doobridge bridge --n 64 --no-align",
         *("pair", "points", "residual", "paths with no crossing", "GB", "yardsticks", "second run"),
+        "sample, second run",
     )
     outlines, species = papilio(options.data)
     paper = options.data / "paper_butterfly_pair"
@@ -40,6 +41,8 @@ def butterflies(options):
             (memory, cost), (_, again) = (
                 run_command("bridge", *files, *flags, cache=cache) for _ in range(2)
             )
+            saved = Path(scratch, "model.bridge"), files[1], "--out", Path(scratch, "more")
+            sampling = [run_command("sample", *saved, "--n", 32, cache=cache)[1] for _ in range(2)]
             summary = json.loads(Path(scratch, "summary.json").read_text())
             crossed = db.crosses_itself(np.load(Path(scratch, "paths.npz"))["values"]).any(axis=1)
         row(
@@ -47,4 +50,5 @@ def butterflies(options):
             f"{summary['training_points'][0]} → {summary['points']}",
             f"{summary['residual_share']:.1%}",
             *(f"{np.mean(~crossed):.0%}", f"{memory:.1f}", f"{cost:.0f}", f"{again:.0f}"),
+            f"{sampling[1]:.0f}",
         )

@@ -1,11 +1,15 @@
-"""Transition densities, against closed forms."""
+"""Transition densities, against closed forms, and the cost of a noisy end's likelihood."""
+
+from functools import partial
 
 import numpy as np
 from scipy import special, stats
 
 import doobridge as db
+from benchmark import speed
+from benchmark.kunita import star
 from benchmark.table import heading, row
-from benchmark.timing import timed
+from benchmark.timing import timed, warm
 
 THETA = 4.0
 
@@ -61,3 +65,25 @@ def likelihood(options):
         result, cost = timed(run)
         numbers = exact, result.value, result.standard_error, result.time_step_error
         row(name, *(f"{number:.3f}" for number in numbers), f"{result.ess:.1%}", f"{cost:.0f}")
+
+
+def noisy_likelihood(options):
+    heading(
+        "The likelihood of a noisy end on a fine grid, warm",
+        *("process", "points", "standard error", "ESS", "yardsticks"),
+    )
+    problems = {"circle, noise 0.02": (db.KunitaFlow(0.05, 0.5), star(1200), db.Circle(), 1, 0.02)}
+    for name, case in speed.cases().items():
+        start = np.array(case.start(case.grids[-1]))
+        problems[name] = case.process, start, case.domain, case.duration, None
+    for name, (process, start, domain, duration, noise) in problems.items():
+        if options.only and name not in options.only:
+            continue
+        where = {"domain": domain, "duration": duration}
+        end = db.simulate(process, start, times=[duration], **where).values[0, 0]
+        noise = noise or (end - start).std() * np.sqrt(start.size) / 5  # as telling on every grid
+        end += np.random.default_rng(1).normal(0, noise, end.shape)
+        model = db.fit(process, start, iterations=0, **where)  # its guide needs no operator
+        found, cost = warm(partial(model.log_likelihood, end, noise=noise), repeats=1)
+        figures = f"{found.standard_error:.2f}", f"{found.ess:.0%}", f"{cost:.0f}"
+        row(f"{type(process).__name__}, {name}", start[..., 0].size, *figures)

@@ -21,6 +21,7 @@ from doobridge.guides.forward.solver import Solver
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.inference.noisy_ends.detail import Spectrum, Tolerance
 from doobridge.inference.observation import Observation
+from doobridge.numerics.formulas import ratio
 from doobridge.numerics.weights import effective_share, log_mean, resampled
 from doobridge.processes.randomness import Stream, generator
 from doobridge.runtime.devices import workers
@@ -90,9 +91,10 @@ class Conditioning:
     def of(cls, bridge: Bridge, observation: Observation, has_detail: bool, n: int) -> Self:
         seen, frame = observation.seen, bridge.on(observation.values.shape[:-1])
         centre = frame.end
-        gap = observation.spread_out(
-            (observation.values - centre)[seen][None], bridge.spec.problem.domain
-        )
+        gap = (observation.values - centre)[seen]
+        # Without the noise's share, which would scatter a flow's basis where no path goes.
+        gap *= np.sqrt(max(1 - ratio(observation.noise**2, np.mean(gap**2)), 0))
+        gap = observation.spread_out(gap[None], bridge.spec.problem.domain)
         noise = observation.noise or 10 * _LEAST_DETAIL * bridge.law.std[-1].max()
         solver = Solver.towards(bridge, centre + gap.reshape(seen.shape), seen.sum() / noise**2)
         return cls(solver, observation, has_detail, 1.0 if observation.noise else _LEAST_DETAIL, n)
@@ -182,10 +184,11 @@ class Proposal:
     def halved_ensemble(self, random: np.random.Generator) -> tuple[Conditioning, Ensemble]:
         """The same Brownian paths, solved with steps of half the length."""
         assert self.ensemble is not None
-        solver, noise = self.problem.solver.halved(), self.ensemble.noise
+        finer = replace(self.problem, solver=self.problem.solver.halved())
+        noise = self.ensemble.noise[:, : finer.paths]
         fresh = random.standard_normal(noise.shape, np.float32)
         noise = np.stack([noise + fresh, noise - fresh], 1).reshape(-1, *noise.shape[1:]) * 0.5**0.5
-        return replace(self.problem, solver=solver), Ensemble(solver.solve(noise), noise)
+        return finer, Ensemble(finer.solver.solve(noise), noise)
 
 
 def fit_guide(
@@ -244,7 +247,7 @@ def fit_guide_and_step(
     for halvings in range(_HALVINGS + 1):
         assert proposal.ensemble is not None
         solver, (finer, ensemble) = proposal.problem.solver, proposal.halved_ensemble(random)
-        ends = solver.ends(proposal.ensemble.states[-1])
+        ends = solver.ends(proposal.ensemble.states[-1, : finer.paths])
         changes = finer.solver.ends(ensemble.states[-1]) - ends
         changes /= np.hypot(problem.std, ends.mean(axis=0) - solver.centre)
         changes = changes[np.isfinite(changes).all(axis=1)]
