@@ -19,6 +19,7 @@ from doobridge.guides.reverse.law import AuxiliaryLaw
 from doobridge.guides.reverse.modal import ModalDiscretisation
 from doobridge.guides.reverse.population import Population
 from doobridge.numerics.formulas import ratio
+from doobridge.processes.randomness import normal as draw_normal
 from doobridge.processes.randomness import path_keys, step_key
 from doobridge.processes.simulation import enough_steps
 from doobridge.runtime.devices import compiled_loop, is_accelerated, mapped
@@ -181,11 +182,10 @@ def _group(
 ) -> tuple[Array, ...]:
     dynamics, damping = discretisation.dynamics, discretisation.dynamics.damping
 
-    def draw(key: PRNGKeyArray) -> tuple[Array, Array]:
-        """Under damping, whose noise is additive, the increments are the noise's own modes."""
-        dw, basis = dynamics.draw(key)
+    def increments(dw: Array, basis: Array) -> Array:
+        """Under damping, whose noise is additive, they are the noise's own modes."""
         still = jnp.zeros(dynamics.shape, jnp.float32)
-        return damping.modal(dynamics.noise(last, still, dw, basis)) if damping else dw, basis
+        return damping.modal(dynamics.noise(last, still, dw, basis)) if damping else dw
 
     @partial(jax.vmap, in_axes=(None, 0, 0, None))
     def forward(i: Array, z: Array, dw: Array, basis: Array) -> tuple[Array, Array]:
@@ -200,15 +200,16 @@ def _group(
 
     def pair(key: PRNGKeyArray) -> tuple[Array, ...]:
         # Both paths keep one basis, or the earlier steps could not make up for the last.
-        surprise, basis = draw(key)
+        first_dw, basis = dynamics.draw(key)
+        surprise = increments(first_dw, basis)
 
         def step(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             _, z, owed, log_weight = carry
             normal, slope, std, stretch = map(
                 discretisation.spread_out if damping else jnp.squeeze, reflection[i]
             )
-            fresh, _ = draw(step_key(key, i + 1))
-            dw = slope * owed + std * fresh
+            fresh = draw_normal(step_key(key, i + 1), first_dw.size).reshape(first_dw.shape)
+            dw = slope * owed + std * increments(fresh, basis)
             both = jnp.stack([stretch * dw, stretch * (dw - 2 * normal * surprise)])
             after, change = forward(i, z, both, basis)
             return z, after, owed - normal * dw, log_weight + change
