@@ -69,7 +69,7 @@ def posterior(solver: gaussian.Filter, columns: int, run: Run) -> tuple[Posterio
         states = seen.posed(seen.origin + histories[:, steps.rows])
         return states.reshape(len(states), -1)[:, seen.watched(parameters.is_exact)]
 
-    guide = partial(GuidedFlow.of, seen, parameters, steps, columns, np.sqrt(spread.diagonal()))
+    guide = partial(GuidedFlow.of, seen, parameters, steps, columns)
     sampler = Sampler(guide, watch, parameters.advice, run)
     with jax.enable_x64(True):
         scores, histories, evidence = sampler.sample(mode, spread, cloud)

@@ -26,9 +26,10 @@ from doobridge.inference.histories.steps import Steps
 from doobridge.numerics.formulas import ratio
 from doobridge.runtime.devices import compiled
 
-# An Euler step lacks the second-order term, which alone moves the kernel's faintest modes. Noise at
-# each point stands in for it, with this share of the step's variance times its strain.
-_SECOND_ORDER, _LEAST_SHARE = 0.02, 1e-7
+# The terms that a step lacks alone move the kernel's faintest modes. Noise at each point stands in
+# for the first of them, with this share of the step's variance times that power of its strain.
+# Both are fitted to the covariance of finely simulated steps.
+_SECOND_ORDER, _THIRD_ORDER, _LEAST_SHARE = 0.02, 0.12, 1e-7
 # An exact value is taken to have this share of the data's spread as its noise.
 _EXACT = 1e-5
 # Messages follow a score linearly for about this many of its deviations.
@@ -82,6 +83,49 @@ class Step(NamedTuple):
     own: Pull
 
 
+class Aim(NamedTuple):
+    """The product of a step's two messages: `exp(pullᵀ x - xᵀ precision x / 2 + ‖pose_of(x)‖² /
+    2)`.
+
+    `frame` is a shape in the pose of the data.
+    """
+
+    precision: Float[Array, "... rows rows"]
+    pull: Float[Array, "... rows columns"]
+    freed: Float[Array, "... rows columns k"]
+    pose: Float[Array, "... k"]
+    frame: Float[Array, "... rows columns"]
+
+    @classmethod
+    def of(cls, steps: Step, later: Pull, noise: Array) -> Self:
+        own = steps.own._replace(
+            precision=steps.own.precision / noise**2, freed=steps.own.freed / noise
+        )
+        poses = [jnp.sum(x.centre[..., None] * x.freed, axis=(1, 2)) for x in (own, later)]
+        return cls(
+            own.precision + later.precision,
+            own.precision @ own.centre + later.precision @ later.centre,
+            jnp.concatenate([own.freed, later.freed], axis=3),
+            jnp.hstack(poses),
+            jnp.where(steps.freedom[:, None, None] > 0, own.centre, later.centre),
+        )
+
+    def pose_of(self, x: Array) -> Float[Array, " k"]:
+        return jnp.tensordot(x, self.freed) - self.pose
+
+
+class Move(NamedTuple):
+    """A step's `end` in the frame of the data, its noise `w`, and its extra variables.
+
+    The guide's Jacobian is triangular, with the inverses of `narrowing` on its diagonal.
+    """
+
+    end: Float[Array, "rows columns"]
+    w: Float[Array, "rows columns"]
+    pose: Float[Array, " k"]
+    narrowing: Float[Array, " values+k"]
+
+
 class Messages(NamedTuple):
     """What later data say of each row, at the scores `anchor`, and its change with each score.
 
@@ -125,8 +169,8 @@ class GuidedFlow(eqx.Module):
         parameters: Parameters,
         steps: Steps,
         columns: int,
-        widths: np.ndarray,
         scores: np.ndarray,
+        widths: np.ndarray,
         cloud: Float[np.ndarray, "draws rows values"],
     ) -> Self:
         """The messages take each step's covariance as its mean over a `cloud` of histories.
@@ -212,87 +256,88 @@ class GuidedFlow(eqx.Module):
         log += _log_seen(*self.first, first, noise)
 
         def advance(slots: Any, inputs: Any) -> tuple[Any, Any]:
-            step, later, white = inputs
-            x = slots[step.read]
-            variance = covariance(
-                self.parameters, values, x, step.length * factors[step.kind], self.d
-            )
-            after, log = _guided(
-                x,
-                jnp.linalg.cholesky(variance, symmetrize_input=False),
-                step,
-                later,
-                noise,
-                white,
-                self.d,
-            )
-            return slots.at[step.write].set(after), (after, log)
+            read, write, time, aim, white = inputs
+            x = slots[read]
+            variance = covariance(self.parameters, values, x, time, self.d)
+            after, move = _guided(x, _cholesky(variance), aim, white, self.d)
+            return slots.at[write].set(after), (after, move)
 
-        slots = jnp.broadcast_to(first, (self.slots, *shape))
-        _, (states, logs) = jax.lax.scan(
-            advance,
-            slots,
-            (self.steps, Pull(*(part[1:] for part in later)), z[free:].reshape(steps, -1)),
+        # Only what waits for the last step is in the loop, where each operation has a fixed cost.
+        step, later = self.steps, Pull(*(part[1:] for part in later))
+        aims = Aim.of(step, later, noise)
+        inputs = step.read, step.write, step.length * factors[step.kind], aims
+        _, (states, moves) = jax.lax.scan(
+            jax.checkpoint(advance, prevent_cse=False, policy=_is_costly),
+            jnp.broadcast_to(first, (self.slots, *shape)),
+            (*inputs, z[free:].reshape(steps, -1)),
         )
+        log += jax.vmap(_log_seen, (0, 0, 0, None))(step.own, step.freedom, moves.end, noise).sum()
+        # Given the state, the extra variables are standard normal about its pose.
+        misses = moves.pose - jax.vmap(Aim.pose_of)(aims, moves.end)
+        log -= (jnp.sum(moves.w**2) + jnp.sum(misses**2)) / 2 + jnp.log(moves.narrowing).sum()
         history = jnp.concatenate([first[None], states]) - self.origin[None]
-        log += logs.sum() - (len(z) - free) * np.log(2 * np.pi) / 2
-        return log, history.reshape(steps + 1, -1)
+        return log - (len(z) - free) * np.log(2 * np.pi) / 2, history.reshape(steps + 1, -1)
+
+
+def _is_costly(operation: Any, *_: Any, **__: Any) -> bool:
+    """What the gradient keeps of each step. The rest is quicker to compute again than to store."""
+    return operation.name in ("cholesky", "triangular_solve", "dot_general", "exp")
 
 
 def covariance(
     parameters: Parameters, values: Values, x: Float[Array, "rows columns"], time: Array, d: int
 ) -> Float[Array, "rows rows"]:
-    """That of a step from `x`, whose length times its branch's rate is `time`."""
+    """That of a step from `x`, whose length times its branch's rate is `time`.
+
+    It is the mean of the kernel `k` along the step. For a Gaussian one, at a squared distance of
+    `r` lengths, Itô's formula gives `k (1 + strain (1 - k) (r - d) / 2)`. With the first term
+    alone, an inferred length would be 2% to 5% too short.
+    """
     flow, points = parameters.process_at(values), x.reshape(-1, d)
-    kernel = flow.kernel(points, points)
-    kernel = kernel[:, 0, :, 0] if len(x) == len(points) else kernel.reshape(len(x), -1)
-    share = _LEAST_SHARE + _SECOND_ORDER * flow.strain_rate() * time
-    rough = share * flow.amplitude**2 + values.get("detail", 0.0) ** 2
+    strain = flow.strain_rate() * time
+    if flow.is_gaussian:
+        r = sum((axis[:, None] - axis[None]) ** 2 for axis in points.T) / flow.length**2
+        kernel, share = jnp.exp(-r / 2), _THIRD_ORDER * strain**2
+        kernel *= flow.amplitude**2 * (1 + strain / 2 * (1 - kernel) * (r - d))
+        kernel = kernel if len(x) == len(points) else jnp.kron(kernel, jnp.eye(d))
+    else:
+        kernel, share = flow.kernel(points, points), _SECOND_ORDER * strain
+        kernel = kernel[:, 0, :, 0] if len(x) == len(points) else kernel.reshape(len(x), -1)
+    rough = (_LEAST_SHARE + share) * flow.amplitude**2 + values.get("detail", 0.0) ** 2
     return time * (kernel + rough * jnp.eye(len(x)))
 
 
-def _guided(
-    x: Array, factor: Array, step: Step, later: Pull, noise: Array, white: Array, d: int
-) -> tuple[Array, Array]:
-    """The state after a step, and the step's part of the log density."""
-    own, (rows, columns), k = step.own, x.shape, step.own.turns.shape[2]
-    z, turn = white[: x.size].reshape(x.shape), None
-    if k > 2:
+def _guided(x: Array, factor: Array, aim: Aim, white: Array, d: int) -> tuple[Array, Move]:
+    """The state after a step whose noise is `factor w`."""
+    (rows, columns), k = x.shape, len(aim.pose)
+    z, turn, pose = white[: x.size].reshape(x.shape), None, white[x.size :]
+    if k > 4:
         # In the plane, scale and rotation span a linear space. In 3-D they curve, so the step is
         # taken in the frame of the data.
-        turn = _rotation(
-            x.reshape(-1, d), jnp.where(step.freedom > 0, own.centre, later.centre).reshape(-1, d)
-        )
+        turn = _rotation(x.reshape(-1, d), aim.frame.reshape(-1, d))
         x = (x.reshape(-1, d) @ turn).reshape(x.shape)
         if columns == 1:
-            factor = jnp.einsum("pin,ij->pjn", factor.reshape(-1, d, rows), turn).reshape(
-                rows, rows
-            )
-    precision = own.precision / noise**2 + later.precision
-    pull = own.precision @ (own.centre - x) / noise**2 + later.precision @ (later.centre - x)
-    freed = jnp.concatenate([own.freed / noise, later.freed], axis=2)
-    root = jnp.linalg.cholesky(
-        jnp.eye(rows) + factor.T @ (precision @ factor), symmetrize_input=False
-    )
-    solved = solve_triangular(
-        root, factor.T @ jnp.hstack([pull, freed.reshape(rows, -1)]), lower=True
-    )
-    mean, log = solved[:, :columns], -columns * jnp.log(root.diagonal()).sum()
+            factor = jnp.einsum("pin,ij->pjn", factor.reshape(-1, d, rows), turn).reshape(rows, -1)
+    pulls = [aim.precision @ factor, aim.pull - aim.precision @ x, aim.freed.reshape(rows, -1)]
+    products = factor.T @ jnp.hstack(pulls)
+    root = _cholesky(jnp.eye(rows) + products[:, :rows])
+    solved = solve_triangular(root, products[:, rows:], lower=True)
+    mean, narrowing = solved[:, :columns], jnp.tile(root.diagonal(), columns)
     if k:
-        along = solved[:, columns:].reshape(x.size, 2 * k)
-        small = jnp.linalg.cholesky(jnp.eye(2 * k) - along.T @ along)
-        wanted = jnp.concatenate([own.pose_of(x) / noise, later.pose_of(x)]) + mean.ravel() @ along
-        pose = solve_triangular(small, wanted, lower=True) + white[x.size :]
+        along = solved[:, columns:].reshape(x.size, k)
+        small = _cholesky(jnp.eye(k) - along.T @ along)
+        pose += solve_triangular(small, aim.pose_of(x) + mean.ravel() @ along, lower=True)
         pose = solve_triangular(small, pose, lower=True, trans=1)
         mean += (along @ pose).reshape(x.shape)
+        narrowing = jnp.concatenate([narrowing, small.diagonal()])
     w = solve_triangular(root, mean + z, lower=True, trans=1)
-    after = x + factor @ w
-    log += _log_seen(own, step.freedom, after, noise) - jnp.sum(w**2) / 2
-    if k:
-        # Given the state, the extra variables are standard normal about its pose.
-        miss = pose - jnp.concatenate([own.pose_of(after) / noise, later.pose_of(after)])
-        log -= miss @ miss / 2 + jnp.log(small.diagonal()).sum()
-    return after if turn is None else (after.reshape(-1, d) @ turn.T).reshape(x.shape), log
+    end = x + factor @ w
+    after = end if turn is None else (end.reshape(-1, d) @ turn.T).reshape(x.shape)
+    return after, Move(end, w, pose, narrowing)
+
+
+def _cholesky(matrix: Array) -> Array:
+    return jnp.linalg.cholesky(matrix, symmetrize_input=False)
 
 
 def _log_seen(own: Pull, freedom: Array, x: Array, noise: Array) -> Array:
