@@ -260,7 +260,7 @@ def _by_gradients(fit: Fit, covariance: np.ndarray, run: Run) -> _Sampled:
         return likelihood(value, parameters.at(scores)["noise"], error)
 
     sampler = Sampler(
-        lambda scores, _, cloud: grid.guide(scores, seen.origin + cloud)[0],
+        lambda draws, _, cloud: grid.guide(draws.mean(axis=0), seen.origin + cloud)[0],
         watch,
         parameters.advice,
         run,

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from doobridge.errors import DivergenceError
 from doobridge.inference.histories import gaussian
 from doobridge.inference.histories.chains import Run
-from doobridge.inference.histories.guided_flow import GuidedFlow, covariance
+from doobridge.inference.histories.guided_flow import CLOUD, GuidedFlow, covariance
 from doobridge.inference.histories.hamiltonian import Sampler
 from doobridge.inference.histories.modal import flow_factor
 from doobridge.inference.histories.observations import Observations
@@ -28,8 +28,6 @@ from doobridge.runtime.devices import compiled
 _STRAIN = 0.025
 # Past this variance from root to tip, a flow folds a shape up so that no Gaussian can guide it.
 _MOST_STRAIN = 9.0
-# The Gaussian histories from which the first guide is made.
-_CLOUD = 28
 
 
 class Course(NamedTuple):
@@ -61,7 +59,7 @@ def posterior(solver: gaussian.Filter, columns: int, run: Run) -> tuple[Posterio
     strains = flow.strain_rate() * seen.lengths * seen.factors(values)[seen.classes]
     steps = Steps.of(seen.parents, rounded_up(strains / _STRAIN))
     shares = ((steps.places + 1) / steps.counts[steps.nodes])[:, None]
-    ends = solver.states([values] * _CLOUD, Run(_CLOUD, run.seed), np.arange(len(seen.parents)))
+    ends = solver.states([values] * CLOUD, Run(CLOUD, run.seed), np.arange(len(seen.parents)))
     lines = (1 - shares) * ends[:, seen.parents[steps.nodes]] + shares * ends[:, steps.nodes]
     cloud = np.concatenate([ends[:, :1], lines], axis=1) - seen.origin
 

@@ -23,7 +23,7 @@ from doobridge.inference.histories.kalman import free_directions
 from doobridge.inference.histories.observations import Observations, Within
 from doobridge.inference.histories.parameters import Parameters, Values
 from doobridge.inference.histories.steps import Steps
-from doobridge.numerics.formulas import ratio
+from doobridge.numerics.formulas import ratio, spaced
 from doobridge.runtime.devices import compiled
 
 # The terms that a step lacks alone move the kernel's faintest modes. Noise at each point stands in
@@ -34,6 +34,8 @@ _SECOND_ORDER, _THIRD_ORDER, _LEAST_SHARE = 0.02, 0.12, 1e-7
 _EXACT = 1e-5
 # Messages follow a score linearly for about this many of its deviations.
 _FOLLOWED = 4
+# The histories over which a step's covariance is averaged.
+CLOUD = 20
 
 
 class Pull(NamedTuple):
@@ -169,18 +171,23 @@ class GuidedFlow(eqx.Module):
         parameters: Parameters,
         steps: Steps,
         columns: int,
-        scores: np.ndarray,
-        widths: np.ndarray,
+        draws: Float[np.ndarray, "draws k"],
+        widths: Float[np.ndarray, " k"],
         cloud: Float[np.ndarray, "draws rows values"],
     ) -> Self:
         """The messages take each step's covariance as its mean over a `cloud` of histories.
 
-        `widths` are the scores' standard deviations, roughly.
+        `draws` are their scores, and `widths` the scores' standard deviations, roughly. Aligned
+        data tell the length only in relation to the history's size, so the cloud grows with the
+        scores as the draws do. Otherwise chains take three times as long.
         """
         origin, count = seen.origin.reshape(-1, columns), len(steps.nodes)
         lengths = (seen.lengths / np.maximum(steps.counts, 1))[steps.nodes]
         kinds, least = seen.classes[steps.nodes], _EXACT * seen.spread * parameters.is_exact
-        points = (seen.origin + cloud[:, steps.sources]).reshape(len(cloud), -1, *origin.shape)
+        shapes = (seen.origin + cloud[:, steps.sources]).reshape(len(cloud), count, -1, seen.d)
+        scores, growth = draws.mean(axis=0), _growth(draws / widths, shapes) / widths
+        shapes = shapes[spaced(len(shapes), CLOUD)]
+        middles = shapes.mean(axis=2, keepdims=True)
         own, freedoms = (
             np.zeros((count + 1, len(origin), len(origin) + columns)),
             np.zeros(count + 1),
@@ -188,11 +195,13 @@ class GuidedFlow(eqx.Module):
         own[steps.rows] = [_own_message(seen, node, origin) for node in range(len(steps.rows))]
         freedoms[steps.rows] = seen.freedoms
 
-        def later(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, found = parameters.at(scores), np.zeros_like(own)
+        def later(move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, found = parameters.at(scores + move), np.zeros_like(own)
+            points = middles + np.exp(growth @ move) * (shapes - middles)
+            points = points.reshape(len(points), count, *origin.shape)
             times = lengths * seen.factors(values)[kinds]
             reaches = np.linalg.cholesky(
-                _mean_covariances(parameters, scores, points, times, seen.d)
+                _mean_covariances(parameters, scores + move, points, times, seen.d)
             )
             for i in reversed(range(count)):
                 message, source = found[i + 1], steps.sources[i]
@@ -204,11 +213,9 @@ class GuidedFlow(eqx.Module):
                 )
             return _symmetric(found, origin)
 
-        found = [later(scores)]
+        found = [later(0 * scores)]
         for move in np.diag(widths):
-            found.append(
-                jax.tree.map(lambda a, b: (a - b) / 2, later(scores + move), later(scores - move))
-            )
+            found.append(jax.tree.map(lambda a, b: (a - b) / 2, later(move), later(-move)))
         k = (seen.reference is not None) * (poses.freedoms(seen.d) - seen.d)
         pulls = Pull.of(*_symmetric(own, origin), seen.d, k, np)
         return cls(
@@ -366,6 +373,13 @@ def _rotation(points: Array, onto: Array) -> Float[Array, "3 3"]:
 def _product(one: Any, other: Any) -> Any:
     """Of two stacks of `[turn, precision @ turn]`."""
     return (one[:1] * other[1:]).sum(axis=(2, 3), keepdims=True)
+
+
+def _growth(draws: np.ndarray, shapes: Float[np.ndarray, "draws steps points d"]) -> np.ndarray:
+    """The ridge regression of the histories' log size on their standardised scores."""
+    squares, draws = shapes.var(axis=2).sum(axis=2).mean(axis=1), draws - draws.mean(axis=0)
+    logs = np.log(ratio(squares, squares.mean(), 1.0)) / 2
+    return np.linalg.solve(draws.T @ draws + np.eye(draws.shape[1]), logs @ draws)
 
 
 def _symmetric(found: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -23,11 +23,13 @@ from doobridge.runtime.devices import compiled_along_paths
 
 # In a quarter of its period, a standard normal forgets where it was. The scores are slower, as they
 # wait for the innovations' energy, and that changes fastest with somewhat shorter moves.
-_TRAJECTORY, _ACCEPTANCE, _MOST_LEAPS = 1.3, 0.75, 96
+_TRAJECTORY, _ACCEPTANCE, _MOST_LEAPS = 1.45, 0.75, 96
 # The moves of each chain in each stage of warming up, and those of them that are too early to use.
-_WARM_UP, _UNSETTLED = (7, 8, 10, 6), 2
-# A guide is made anew, and warming up begins again, if the scores' mean is this many deviations
-# from the guide's. A Gaussian approximation can be ten away.
+# The first stage finds the scores, the second makes the last guide, two fit the frame, and the last
+# sets the step.
+_WARM_UP, _UNSETTLED = (7, 16, 8, 9, 6), 2
+# The first stage repeats with a new guide until the scores' mean is within this many deviations of
+# the guide's. A Gaussian approximation can be ten away.
 _STRAYED, _MOST_GUIDES = 1.0, 6
 # The fewest moves in a round of sampling, and the rounds that may lengthen the trajectories.
 _MOVES, _LENGTHENED = 20, 2
@@ -51,7 +53,7 @@ class Target(Protocol):
         """The log of the joint density of `z` and the data, and the history that `z` gives."""
 
 
-# From the scores' means and deviations, and typical histories, to a target whose guide suits them.
+# From draws of the scores, their deviations and their histories, to a target that suits them.
 Guide = Callable[[np.ndarray, np.ndarray, Float[np.ndarray, "draws rows values"]], Target]
 
 
@@ -143,7 +145,12 @@ class Sampler:
 
         def first() -> Progress:
             deviations, random = np.sqrt(covariance.diagonal()), self._run.random(7)
-            state = {"scores": scores, "deviations": deviations, "cloud": cloud, "guides": 0}
+            state: Progress = {
+                "draws": np.tile(scores, (len(cloud), 1)),
+                "scores": scores,
+                "cloud": cloud,
+            }
+            state |= {"deviations": deviations, "guides": 0}
             size = self._landscapes(state)[0].size
             # The chains start twice as widely as the estimate, so that R-hat can tell.
             starts = scores + 2 * random.normal(size=(CHAINS, k)) @ np.linalg.cholesky(covariance).T
@@ -200,7 +207,7 @@ class Sampler:
 
     def _landscapes(self, state: Progress) -> list[Landscape]:
         if self._made is None or self._made[0] != state["guides"]:
-            target = self._guide(state["scores"], state["deviations"], state["cloud"])
+            target = self._guide(state["draws"], state["deviations"], state["cloud"])
             k = len(state["scores"])
             self._made = int(state["guides"]), [Landscape(target, k, c) for c in range(CHAINS)]
         return self._made[1]
@@ -250,14 +257,18 @@ class Sampler:
             return new | {"seen": np.zeros(0)}
         every = [point for own in points for point in own]
         seen = np.vstack([state["seen"], [(point.position, point.gradient) for point in every]])
-        new |= {"seen": seen} | Frame.fitted(*seen.swapaxes(0, 1), frame.units, k)._asdict()
+        new |= {"seen": seen} | Frame.fitted(seen[:, 0], seen[:, 1], frame.units, k)._asdict()
         scores = np.array([point.position[:k] for point in every])
         deviations = np.maximum(scores.std(axis=0), frame.units[:k])
         has_left = np.any(np.abs(scores.mean(axis=0) - state["scores"]) > _STRAYED * deviations)
-        if not number or (has_left and state["guides"] < _MOST_GUIDES):
-            new |= {"scores": scores.mean(axis=0), "deviations": deviations, "seen": seen[:0]}
-            new |= {"cloud": np.array([point.history for point in every[1::2]]), "stage": 0}
-            new["guides"] = state["guides"] + 1
+        is_repeated = not stage and has_left and number < _MOST_GUIDES
+        if is_repeated or not number or (stage == 1 and k):
+            new |= {"draws": scores, "scores": scores.mean(axis=0), "deviations": deviations}
+            new |= {"cloud": np.array([point.history for point in every]), "seen": seen[:0]}
+            new |= {
+                "guides": state["guides"] + 1,
+                "stage": 0 if is_repeated else stage + 1 + (not k),
+            }
             new["positions"] = self._finite(new, new["positions"])
         return new
 
