@@ -10,12 +10,12 @@ from typer import Context, Option
 
 from doobridge.cli import drawing, options, outputs
 from doobridge.cli.inputs import open_file
-from doobridge.cli.tables import band_header, band_rows, write_table
 from doobridge.errors import InputError
 from doobridge.shapes import Shapes, write_shapes
 from doobridge.shapes.formats.arrays import write_npz
 from doobridge.shapes.names import listed
 from doobridge.shapes.sample import Sample
+from doobridge.shapes.summaries import Summary, band_header, write_table
 from doobridge.storage.files import Writers
 from doobridge.validation import arguments, limits
 
@@ -142,7 +142,7 @@ def _files(file: Shapes, done: dict[str, "Completed"], level: float, imputations
     rows = (
         [name, *row]
         for name, own in done.items()
-        for row in band_rows(own.draws, level, _lost(file[name]), own.mean)
+        for row in Summary.of(name, {}, own.draws, level, own.mean).rows(_lost(file[name]))
     )
     header = ["id", *band_header(next(iter(done.values())).mean.shape[1])]
     files: Writers = {

@@ -12,11 +12,11 @@ from typer import Argument, Option
 
 from doobridge.cli import options
 from doobridge.cli.results import Result
-from doobridge.cli.tables import band_header, band_rows, write_table
 from doobridge.errors import InputError
 from doobridge.shapes import Kind, kind_of, write_shapes
 from doobridge.shapes.alignment import Alignment
 from doobridge.shapes.averaging import Morphospace, morphospace_for
+from doobridge.shapes.summaries import Summary, band_header, write_table
 from doobridge.shapes.writing import PATH_SUFFIXES, SUFFIXES, checked_suffix, write_blocks
 from doobridge.storage.files import make_folder, replacing
 from doobridge.validation import arguments
@@ -80,12 +80,11 @@ def export(
         write_shapes(place, dict(zip(labels, _in_frame(space, found), strict=True)), labels)
     else:
         if what is Table.BANDS:
-            points = np.arange(found.values.shape[2])
             header = ["time", *band_header(found.values.shape[-1])]
             rows: Any = (
                 [times[k], *row]
                 for k in steps
-                for row in band_rows(found.values[:, k], level, points)
+                for row in Summary.of("", {}, found.values[:, k].astype(float), level).rows()
             )
         elif what is Table.PAIRS:
             header = ["path", "start", "target"]

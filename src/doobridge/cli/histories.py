@@ -12,11 +12,11 @@ from typer import Argument, Option
 
 import doobridge as db
 from doobridge.cli.outputs import Output, tell
-from doobridge.cli.tables import write_table
 from doobridge.errors import InputError
 from doobridge.shapes import Kind, Shapes
 from doobridge.shapes.names import listed, printable
 from doobridge.shapes.pooling import Pooled, pooled
+from doobridge.shapes.summaries import write_table
 from doobridge.shapes.timetable import label_called, labels_of
 from doobridge.storage.files import Writers, read_bytes
 from doobridge.validation import limits

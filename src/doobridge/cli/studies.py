@@ -197,7 +197,9 @@ class Study:
             ours = self.fit(model, request, linearised=model.is_flow, **quick)
             plain = self._candidate(ProcessOptions.of("brownian"), None, is_plain=True)
             rival = self.verb(plain.process, infer=plain.infer, noise=plain.noise, **design | quick)
-            models = {OURS: Fitted(ours.process, ours.best, design | self.extras)}
+            how = design | self.extras | {"linearised": model.is_flow}
+            learn = db.learn_flow if model.name == "learned" else None
+            models = {OURS: Fitted(ours.process, ours.best, how, learn)}
             models["Brownian motion"] = Fitted(rival.process, rival.best, design)
             return self.test(models, progress=True)
         except DoobridgeError as error:

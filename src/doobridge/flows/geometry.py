@@ -6,7 +6,6 @@ from typing import Any, final
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from doobridge.domains import Circle, Domain, Shape, Transfer
 from doobridge.errors import InputError
@@ -19,8 +18,7 @@ from doobridge.guides.reverse.operator_input import flat_on
 from doobridge.guides.reverse.settings import ITERATIONS, Settings
 from doobridge.numerics.formulas import gaussian_kernel, ratio
 from doobridge.numerics.geometry import radius
-from doobridge.processes.flows.base import Flow
-from doobridge.runtime.devices import compiled
+from doobridge.processes.flows.base import Flow, kernel_between
 from doobridge.shapes import outlines
 from doobridge.shapes.untangling import untangle
 
@@ -162,7 +160,7 @@ def _projectors(flow: Flow, anchors: np.ndarray) -> tuple[Any, Any]:
     def kernel(points: np.ndarray) -> np.ndarray:
         with jax.core.eval_context():
             return (
-                np.asarray(_kernel(near, points), float).reshape(points.size, -1)
+                np.asarray(kernel_between(near, points, points), float).reshape(points.size, -1)
                 / flow.amplitude**2
             )
 
@@ -175,11 +173,6 @@ def _projectors(flow: Flow, anchors: np.ndarray) -> tuple[Any, Any]:
     moves *= _NEARBY * flow.length / np.sqrt(np.mean(moves**2))
     nearby = np.mean([kernel(points + move.reshape(points.shape)) for move in moves], axis=0)
     return leading(own, _FAINT), leading(nearby, _NONE)
-
-
-@compiled
-def _kernel(flow: Flow, points: Array) -> Array:
-    return flow.kernel(points, points)
 
 
 def _is_outline(domain: Domain, state: np.ndarray) -> bool:

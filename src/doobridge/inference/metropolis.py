@@ -15,18 +15,22 @@ from scipy import special
 TOLERANCE = 0.02
 
 
+def accepted(
+    log_weights: Float[np.ndarray, "chains proposals"], random: np.random.Generator
+) -> Int[np.ndarray, "chains proposals"]:
+    """Which proposal each chain holds after each of them. One of weight zero is never moved to."""
+    held, current = np.zeros(log_weights.shape, int), log_weights[:, 0]
+    for index in range(1, log_weights.shape[1]):
+        taken = log_weights[:, index] + random.exponential(size=len(held)) > current
+        held[:, index] = np.where(taken, index, held[:, index - 1])
+        current = np.where(taken, log_weights[:, index], current)
+    return held
+
+
 def last_accepted(
     log_weights: Float[np.ndarray, "chains proposals"], random: np.random.Generator
 ) -> Int[np.ndarray, " chains"]:
-    """Which of its proposals each chain ends at. One of weight zero is never moved to."""
-    chosen, current = np.zeros(len(log_weights), int), log_weights[:, 0]
-    for index in range(1, log_weights.shape[1]):
-        taken = log_weights[:, index] + random.exponential(size=len(chosen)) > current
-        chosen, current = (
-            np.where(taken, index, chosen),
-            np.where(taken, log_weights[:, index], current),
-        )
-    return chosen
+    return accepted(log_weights, random)[:, -1]
 
 
 def distance_left(log_weights: Float[np.ndarray, "targets proposals"], length: int) -> float:

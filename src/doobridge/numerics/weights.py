@@ -12,6 +12,12 @@ def effective_share(log_weights: np.ndarray) -> float:
     return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
+def tempering(log_weights: np.ndarray, share: float) -> float:
+    """The highest of the powers 1, 1/2, 1/4, … of the weights that leaves this share effective."""
+    powers = 0.5 ** np.arange(60)
+    return next((p for p in powers if effective_share(p * log_weights) >= share), powers[-1])
+
+
 def log_mean(log_weights: np.ndarray) -> tuple[float, float]:
     """`log E w`, and the variance of that estimate."""
     if (share := effective_share(log_weights)) == 0:

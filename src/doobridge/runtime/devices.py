@@ -7,7 +7,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import jax
@@ -165,19 +165,34 @@ class _InOrder(Executor):
 
 
 @contextmanager
-def workers(count: int) -> Iterator[Executor]:
+def workers(count: int, are_apart: bool = False) -> Iterator[Executor]:
     """Threads with the caller's precision. XLA keeps a loop of small steps on one core.
 
-    Several devices wait for each other, so there all must get their work in one order.
+    Several devices wait for each other, so there all must get their work in one order, unless the
+    jobs `are_apart`, each on one device.
     """
-    if jax.device_count() > 1:
+    if jax.device_count() > 1 and not are_apart:
         yield _InOrder()
         return
     # `jax.enable_x64` is local to a thread, and its setting ends with the thread.
     double = jax.enable_x64.value
     pool = ThreadPoolExecutor(count, initializer=lambda: jax.enable_x64(double).__enter__())
     try:
-        yield pool
+        with one_blas_thread() if count > 1 else nullcontext():
+            yield pool
     finally:
         # After an error or Ctrl-C, neither the queue nor a running compilation is waited for.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """When threads call LAPACK on small matrices side by side, OpenBLAS's own threads stall."""
+    return _blas().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  JAX calls SciPy's copy of the library, which this loads.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

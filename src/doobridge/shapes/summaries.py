@@ -1,7 +1,8 @@
-"""Posteriors of shapes as files: their means in TPS, and a tidy table with their intervals."""
+"""Results as files: the means of shapes in TPS, and tidy tables for R or a spreadsheet."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, final
 
@@ -10,7 +11,7 @@ import numpy as np
 from doobridge.errors import InputError
 from doobridge.numerics.geometry import radius
 from doobridge.shapes import outlines
-from doobridge.shapes.formats.tables import _quoted
+from doobridge.shapes.formats.tables import quoted
 from doobridge.shapes.writing import write_shapes
 from doobridge.storage.files import AnyPath, replacing
 
@@ -53,24 +54,32 @@ class Summary:
             mean = outlines.untangled(mean[None], radius(mean))[0]
         return cls(name, labels, mean, sd, low, high)
 
+    def rows(self, points: Iterable[int] | None = None) -> Iterator[list[Any]]:
+        """For `band_header`, with a row for each of the `points`, or of all."""
+        table = np.hstack([self.mean, self.sd, self.low, self.high]).tolist()
+        return ([k + 1, *table[k]] for k in (range(len(table)) if points is None else points))
+
+
+def band_header(d: int) -> list[str]:
+    axes = ["value"] if d == 1 else "xyz"[:d] if d <= 3 else [f"x{k + 1}" for k in range(d)]
+    return ["point", *(axis + end for end in ("", "_sd", "_low", "_high") for axis in axes)]
+
+
+def write_table(header: Sequence[str], rows: Iterable[Sequence[Any]], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as stream:
+        stream.write(",".join(x if x.isidentifier() else quoted(x) for x in header) + "\n")
+        stream.writelines(",".join(map(quoted, row)) + "\n" for row in rows)
+
 
 def write_summaries(path: AnyPath, summaries: Iterable[Summary]) -> None:
     """In `.csv`, a row for each shape and point. In any other format of shapes, the means."""
     if Path(path).suffix.lower() != ".csv":
         write_shapes(path, {one.name: one.mean for one in summaries})
         return
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as stream:
-        stream.writelines(_rows(summaries))
-
-
-def _rows(summaries: Iterable[Summary]) -> Iterator[str]:
-    for place, one in enumerate(summaries):
-        if one.mean.ndim != 2 or (d := one.mean.shape[1]) > 3:
-            raise InputError("a table holds points in up to three dimensions: use .npz")
-        if not place:
-            axes = ["value"] if d == 1 else list("xyz"[:d])
-            spreads = [f"{axis}_{what}" for what in ("sd", "low", "high") for axis in axes]
-            yield ",".join(["id", *map(_quoted, one.labels), "point", *axes, *spreads]) + "\n"
-        start = "".join(f"{_quoted(cell)}," for cell in (one.name, *one.labels.values()))
-        for point, row in enumerate(np.hstack([one.mean, one.sd, one.low, one.high]).tolist(), 1):
-            yield f"{start}{point},{','.join(map(repr, row))}\n"
+    first = next(summaries := iter(summaries))
+    if first.mean.ndim != 2:
+        raise InputError("a table holds a list of points, not a grid: use .npz")
+    every = chain([first], summaries)
+    rows = ([one.name, *one.labels.values(), *row] for one in every for row in one.rows())
+    with replacing(path) as draft:
+        write_table(["id", *first.labels, *band_header(first.mean.shape[1])], rows, draft)

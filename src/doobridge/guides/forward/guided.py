@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import special
 
-from doobridge.guides.filter import Message
+from doobridge.guides.filter import whitening
 from doobridge.guides.forward.solver import Solver, Stepper
 from doobridge.runtime.devices import compiled_loop
 
@@ -45,11 +45,11 @@ class Guide(NamedTuple):
             reach, covariance = reaches[i].astype(float), errors[i] + later
             # Under an unstable drift the covariance outgrows the digits of its least directions.
             covariance += 1e-14 * np.trace(covariance) * identity
-            message = Message.observing(identity, data[i], covariance)
-            whitened = message.root @ reach
+            root = whitening(covariance)[0]
+            whitened = root @ reach
             turn = np.linalg.eigh(whitened @ whitened.T)[1].T
-            guide.root[i] = turn @ message.root @ slopes[i]
-            guide.offset[i], guide.reach[i] = turn @ message.offset, turn @ whitened
+            guide.root[i] = turn @ root @ slopes[i]
+            guide.offset[i], guide.reach[i] = turn @ root @ data[i], turn @ whitened
             later += reach @ reach.T
         return jax.device_put(guide)
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge.guides.filter import Message
+from doobridge.guides.filter import before, whitening
 from doobridge.numerics.formulas import ratio
 from doobridge.processes.steppers.splitting import Splitting
 from doobridge.runtime.devices import compiled_along_paths
@@ -115,13 +115,12 @@ class Auxiliary:
 
         covariance = heat**2 * self._landing(-1, steps) + np.diag(noise**2)
         data = (end - centre[-1])[seen]
-        found = [Message.observing(np.eye(len(end))[seen], data, covariance[np.ix_(seen, seen)])]
+        weights, scale = whitening(covariance[np.ix_(seen, seen)])
+        found = [weights @ np.column_stack([np.eye(len(end))[seen], data])]
         for move, push, reach in zip((half @ half)[:0:-1], shift[:0:-1], kick[:0:-1], strict=True):
-            found.append(found[-1].before(found[-1].root @ move, found[-1].root @ reach, push))
-        root, offset = np.zeros_like(half), np.zeros_like(shift)
-        root[::-1, : len(data)] = [message.root for message in found]
-        offset[::-1, : len(data)] = [message.offset for message in found]
-        return Messages(root, centre[1:], offset, root @ half, found[0].log_scale)
+            found.append(before(found[-1], move, push[:, None], reach)[0])
+        rows = np.pad(found[::-1], [(0, 0), (0, len(end) - len(data)), (0, 0)])
+        return Messages(rows[..., :-1], centre[1:], rows[..., -1], rows[..., :-1] @ half, scale)
 
     def last_move(self, steps: int) -> Float[np.ndarray, " values"]:
         """The deviation that the noise of the last step gives each value."""

@@ -6,10 +6,7 @@ R-hat and the effective sample size are the rank-normalised, split ones of Vehta
 import os
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, final
 
@@ -17,10 +14,10 @@ import jax
 import numpy as np
 from jaxtyping import Float
 from scipy import special
-from threadpoolctl import ThreadpoolController
 
 from doobridge.errors import InputError
 from doobridge.processes.randomness import Stream, generator
+from doobridge.runtime.devices import workers
 from doobridge.runtime.progress import track
 from doobridge.storage import container
 
@@ -93,38 +90,17 @@ class Run:
         return {name: arrays[name].reshape(shape).copy() for name, shape in about["shapes"].items()}
 
 
-def one_blas_thread() -> AbstractContextManager:
-    """Chains call LAPACK on small matrices side by side, and OpenBLAS's own threads then stall."""
-    return _blas().limit(limits=1, user_api="blas")
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  JAX calls SciPy's copy of the library, which this loads.
-
-    return ThreadpoolController()
-
-
 def at_once(work: Callable[[int], Any], count: int) -> list[Any]:
-    """`work` of each number below `count`, in threads that have the caller's precision.
-
-    Unlike `runtime.devices.workers`, it keeps several devices busy, as no job waits for another.
-    """
-    is_double = jax.enable_x64.value
+    """`work` of each number below `count`, which take the devices in turn."""
+    devices = jax.local_devices()
 
     def own(number: int) -> Any:
-        devices = jax.local_devices()
         # Naming the only device would compile everything again.
-        device = devices[number % len(devices)] if len(devices) > 1 else None
-        with jax.enable_x64(is_double), jax.default_device(device):
+        with jax.default_device(devices[number % len(devices)] if len(devices) > 1 else None):
             return work(number)
 
-    pool = ThreadPoolExecutor(max(os.cpu_count() or 1, jax.local_device_count()))
-    try:
-        with one_blas_thread():
-            return list(pool.map(own, range(count)))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    with workers(max(os.cpu_count() or 1, len(devices)), are_apart=True) as pool:
+        return list(pool.map(own, range(count)))
 
 
 class Evidence(NamedTuple):

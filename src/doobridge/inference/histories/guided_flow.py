@@ -18,7 +18,8 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from doobridge.inference.histories import messages, poses
+from doobridge.guides import filter as messages
+from doobridge.inference.histories import poses
 from doobridge.inference.histories.kalman import free_directions
 from doobridge.inference.histories.observations import Observations, Within
 from doobridge.inference.histories.parameters import Parameters, Values

@@ -18,7 +18,8 @@ from doobridge.errors import DivergenceError
 from doobridge.inference.histories import chains
 from doobridge.inference.histories.chains import CHAINS, Evidence, Progress, Run
 from doobridge.inference.histories.parameters import WIDEST
-from doobridge.numerics.weights import effective_share
+from doobridge.inference.metropolis import accepted
+from doobridge.numerics.weights import effective_share, tempering
 
 # Tails this heavy outlast those of the posterior, which are no heavier than the normal prior's.
 _FREEDOM = 5
@@ -73,9 +74,7 @@ class Mixture(NamedTuple):
         """To weighted proposals. Flattened weights take a step that enough of them support."""
         k = scores.shape[1]
         enough = min(_FITTING * (k + 1), len(scores)) * _USABLE / 2 / len(scores)
-        power = next(
-            (p for p in 0.7 ** np.arange(60) if effective_share(p * weights) > enough), 1e-9
-        )
+        power = tempering(weights, enough)
         shares = special.softmax(power * weights)
 
         def law(own: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,11 +145,10 @@ def sample(
         random = run.random(2, int(state["round"]))
         first = np.argmax(weights + random.gumbel(size=(CHAINS, len(weights))), axis=1)
         row, weight = (state["row"], state["weight"]) if done else (rows[first], weights[first])
-        rows, weights = rows.reshape(CHAINS, length, -1), weights.reshape(CHAINS, length)
-        for i in range(length):
-            is_taken = weights[:, i] + random.exponential(size=CHAINS) > weight
-            weight = np.where(is_taken, weights[:, i], weight)
-            rows[:, i] = row = np.where(is_taken[:, None], rows[:, i], row)
+        rows = np.hstack([row[:, None], rows.reshape(CHAINS, length, -1)])
+        weights = np.column_stack([weight, weights.reshape(CHAINS, length)])
+        held = np.arange(CHAINS)[:, None], accepted(weights, random)[:, 1:]
+        rows, weight = rows[held], weights[held][:, -1]
         new |= chains.extended(state, run, rows[..., np.r_[:k, k + watched]], rows)
         found, total = chains.evidence(new["trace"]), CHAINS * (done + length)
         goal = run if total < _GENEROUS * run.effective else replace(run, surplus=1)
@@ -164,7 +162,7 @@ def sample(
                 f"the chains do not converge: {total} proposals gave R-hat {found.r_hat:.2f} and "
                 f"{found.ess:.0f} effective draws. {advice(found.slowest)}"
             )
-        return new | {"row": row, "weight": weight, "share": found.share(goal)}
+        return new | {"row": rows[:, -1], "weight": weight, "share": found.share(goal)}
 
     first = Mixture(mode[None], np.linalg.cholesky(covariance)[None])._asdict()
     first |= {"pool": np.zeros((0, k + 1)), "is_fitted": not k, "restarts": 0}

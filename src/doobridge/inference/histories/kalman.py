@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from doobridge.domains import Grid
 from doobridge.errors import InputError
-from doobridge.inference.histories import messages
+from doobridge.guides import filter as messages
 from doobridge.inference.histories.chains import Run
 from doobridge.inference.histories.modal import flow_factor
 from doobridge.inference.histories.modes import FAINTEST, noise_factor
@@ -223,6 +223,36 @@ class Kalman:
             return Linear(slope, shift, power)
         plane = np.eye(seen.size) - seen.pose @ seen.pose.T
         return Linear(plane @ slope @ plane, plane @ shift, plane @ power @ plane)
+
+
+def has_fixed_coefficients(seen: Observations, parameters: Parameters) -> bool:
+    """Whether the drift's Jacobian and the noise are the same at all times, near and far.
+
+    A closed form has nothing to correct it, so this asks far more than `probe.is_linear`, which
+    only chooses how to train.
+    """
+    # Away from the first guesses, at which a nonlinear term may be switched off.
+    process = parameters.process_at(parameters.at(parameters.guess + 0.01))
+    if process.state_space() is not None:
+        return False
+    random, centre = np.random.default_rng(0), seen.centre.reshape(seen.shape)
+    size = max(seen.spread, np.abs(centre).max()) or 1.0
+
+    def parts(t: float, x: np.ndarray) -> list[np.ndarray]:
+        return [np.asarray(part, float) for part in affine_parts(process, t, x, seen.grid, True)]
+
+    first = slope, shift, factor = parts(seen.times[0], centre)
+    for t in np.append(seen.times[0] + seen.duration * random.random(15), seen.times.max()):
+        if not all(map(np.array_equal, parts(t, centre), first)):
+            return False
+    for leap in size * np.geomspace(0.1, 1e3, 16):
+        move = leap * random.normal(size=centre.shape)
+        there = parts(seen.times[0], centre + move)
+        rounding = 1e-5 * (np.abs(shift) + np.abs(slope) @ (size + np.abs(move.reshape(-1, 1))))
+        is_affine = np.all(np.abs(there[1] - shift - slope @ move.reshape(-1, 1)) <= rounding)
+        if not (is_affine and np.array_equal(there[0], slope) and np.array_equal(there[2], factor)):
+            return False
+    return True
 
 
 def free_directions(observations: Observations) -> Float[np.ndarray, "values free"]:

@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from doobridge.errors import DivergenceError
-from doobridge.inference.histories import messages
+from doobridge.guides import filter as messages
 from doobridge.inference.histories.guided_diffusion import (
     GuidedDiffusion,
     Message,

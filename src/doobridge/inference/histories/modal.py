@@ -29,7 +29,7 @@ from doobridge.inference.histories.parameters import Parameters, Values
 from doobridge.inference.histories.posterior import BRANCH_STEPS, States
 from doobridge.inference.histories.pruning import Branches, Pruned, prune
 from doobridge.processes.brownian import AdditiveNoise
-from doobridge.processes.flows.base import Flow
+from doobridge.processes.flows.base import Flow, kernel_between
 from doobridge.processes.heat import StochasticHeat
 from doobridge.runtime.devices import compiled
 
@@ -305,7 +305,7 @@ def flow_factor(flow: Flow, points: Float[np.ndarray, "points d"]) -> np.ndarray
     """`F`, such that `F Fᵀ` is the kernel between the points, or between their values."""
     d = points.shape[1]
     with jax.enable_x64(True):
-        whole = np.asarray(_kernel(flow, points[:_FEW], points[:_FEW]))
+        whole = np.asarray(kernel_between(flow, points[:_FEW], points[:_FEW]))
         is_alike = is_isotropic(whole)
         if len(points) <= _FEW:
             matrix = whole[:, 0, :, 0] if is_alike else whole.reshape(points.size, -1)
@@ -313,8 +313,8 @@ def flow_factor(flow: Flow, points: Float[np.ndarray, "points d"]) -> np.ndarray
 
         def columns(chosen: np.ndarray) -> np.ndarray:
             if is_alike:
-                return np.asarray(_kernel(flow, points, points[chosen]))[:, 0, :, 0]
-            found = np.asarray(_kernel(flow, points, points[chosen // d]))
+                return np.asarray(kernel_between(flow, points, points[chosen]))[:, 0, :, 0]
+            found = np.asarray(kernel_between(flow, points, points[chosen // d]))
             return found[:, :, np.arange(len(chosen)), chosen % d].reshape(points.size, -1)
 
         diagonal = np.asarray(_diagonal(flow, points))
@@ -328,11 +328,6 @@ _FEW = 128
 def is_isotropic(kernel: Float[np.ndarray, "n d n d"]) -> bool:
     """Whether every axis moves independently, and alike."""
     return np.array_equal(kernel, kernel[:, :1, :, :1] * np.eye(kernel.shape[1])[:, None])
-
-
-@compiled
-def _kernel(flow: Flow, points: jax.Array, others: jax.Array) -> jax.Array:
-    return flow.kernel(points, others)
 
 
 @compiled

@@ -22,7 +22,7 @@ from doobridge.guides.reverse.bridge import Bridge
 from doobridge.inference.noisy_ends.detail import Spectrum, Tolerance
 from doobridge.inference.observation import Observation
 from doobridge.numerics.formulas import ratio
-from doobridge.numerics.weights import effective_share, log_mean, resampled
+from doobridge.numerics.weights import effective_share, log_mean, resampled, tempering
 from doobridge.processes.randomness import Stream, generator
 from doobridge.runtime.devices import workers
 from doobridge.validation import limits
@@ -67,8 +67,7 @@ class Ensemble(NamedTuple):
                 "reach it, or need more `steps`"
             )
         logs, paths = log_weights[is_finite], len(log_weights)
-        powers = (*(0.5 ** np.arange(40)), 0.0)
-        power = next(p for p in powers if effective_share(p * logs) >= _ENSEMBLE_ESS)
+        power = tempering(logs, _ENSEMBLE_ESS)
         chosen = np.flatnonzero(is_finite)[resampled(power * logs, paths, random)]
         return cls(states[:, chosen], noise[:, chosen])
 

@@ -1,7 +1,7 @@
 """How well a fitted model predicts tips and times that it was not shown, beside simpler ones.
 
-The parameters stay at their best values for all the data, and a flow is linearised. What a learned
-flow knows is far more than a few numbers, so it is learned again without what is held out.
+The parameters stay at their best values for all the data. What a process has learned from the
+specimens is far more than a few numbers, so it is learned again without what is held out.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,39 +15,38 @@ from doobridge.inference.histories.poses import posed
 from doobridge.inference.specimens.scores import OURS, HeldOut, Score, ranks_among
 from doobridge.model.histories.phylogeny import reconstruct
 from doobridge.model.histories.series import smooth
-from doobridge.model.specimens.learning import learn_flow
 from doobridge.numerics.formulas import spaced
 from doobridge.numerics.geometry import radius
 from doobridge.processes.base import Process
-from doobridge.processes.flows.base import Flow
-from doobridge.processes.flows.learned import LearnedFlow
 from doobridge.runtime.progress import track
 from doobridge.shapes.averaging import mean_of
 from doobridge.trees import Tree
 
 # Enough cases to know a coverage to a few per cent, and the specimens that are scored of each.
 _CASES, _SPECIMENS, _DRAWS = 96, 12, 200
-# A flow is learned once for each block of cases. Within a block, cases are held out one at a time
-# as long as all folds together have no more than this many values; beyond that, several at once.
+# A process is learned once for each block of cases. Within a block, cases are held out one at a
+# time as long as all folds together have no more than this many values; beyond that, several at
+# once.
 _BLOCKS, _VALUES = 8, 2_000_000
 
 
 @final
 @dataclass(frozen=True)
 class Fitted:
-    """A process, all its best values, and further keywords of `reconstruct` or `smooth`."""
+    """A process, all its best values, and further keywords of `reconstruct` or `smooth`.
+
+    `learn` makes the process from a stack of specimens, if that is where it came from.
+    """
 
     process: Process
     best: Mapping[str, float]
     keywords: Mapping[str, Any] = field(default_factory=dict)
+    learn: Callable[[np.ndarray], Process] | None = None
 
     def given(self, seen: np.ndarray) -> dict[str, Any]:
         """The arguments of a fold in which only the stack `seen` is known."""
-        process = self.process
-        if isinstance(process, LearnedFlow):
-            process = learn_flow(seen).with_amplitude(self.best["amplitude"])
-        how = {"fixed": self.best, "linearised": isinstance(process, Flow), "n": _DRAWS}
-        return {**self.keywords, **how, "process": process}
+        process = self.process if self.learn is None else self.learn(seen)
+        return {**self.keywords, "fixed": self.best, "n": _DRAWS, "process": process}
 
 
 def held_out_tips(

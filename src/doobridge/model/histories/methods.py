@@ -9,8 +9,8 @@ import numpy as np
 from doobridge.domains import Circle, Torus
 from doobridge.errors import InputError
 from doobridge.inference.histories import carrying, diffusion, flow, gaussian
-from doobridge.inference.histories.chains import Run, one_blas_thread
-from doobridge.inference.histories.kalman import Kalman, affine_parts
+from doobridge.inference.histories.chains import Run
+from doobridge.inference.histories.kalman import Kalman, affine_parts, has_fixed_coefficients
 from doobridge.inference.histories.modal import Modal
 from doobridge.inference.histories.observations import Observations
 from doobridge.inference.histories.parameters import Parameters, Prior
@@ -26,6 +26,7 @@ from doobridge.processes.flows.base import Flow
 from doobridge.processes.heat import StochasticHeat
 from doobridge.processes.problem import Problem
 from doobridge.processes.structure import General, structured
+from doobridge.runtime.devices import one_blas_thread
 from doobridge.storage import container
 from doobridge.validation import limits
 
@@ -92,7 +93,7 @@ def _posterior(seen: Observations, parameters: Parameters, run: Run, linearised:
         option = "trend" if has_trend else "linearised"
         raise InputError(f"{option}=True is for Brownian, OrnsteinUhlenbeck and flows, not {name}")
     check_process(problem := _problem(seen, parameters.process))
-    if _is_linear(seen, parameters):
+    if has_fixed_coefficients(seen, parameters):
         return gaussian.posterior(_kalman(seen, parameters), run, "closed form")
     _require_chains(run)
     if seen.reference is not None:
@@ -208,29 +209,3 @@ def _require_every_value(seen: Observations) -> None:
             f"the value at index {index} is never seen, so a flat prior leaves it unbounded: give "
             "`root` or `start`, or leave that point out"
         )
-
-
-def _is_linear(seen: Observations, parameters: Parameters) -> bool:
-    """Whether the drift's Jacobian and the noise are the same at all times, near and far."""
-    # Away from the first guesses, at which a nonlinear term may be switched off.
-    process = parameters.process_at(parameters.at(parameters.guess + 0.01))
-    if process.state_space() is not None:
-        return False
-    random, centre = np.random.default_rng(0), seen.centre.reshape(seen.shape)
-    size = max(seen.spread, np.abs(centre).max()) or 1.0
-
-    def parts(t: float, x: np.ndarray) -> list[np.ndarray]:
-        return [np.asarray(part, float) for part in affine_parts(process, t, x, seen.grid, True)]
-
-    first = slope, shift, factor = parts(seen.times[0], centre)
-    for t in np.append(seen.times[0] + seen.duration * random.random(15), seen.times.max()):
-        if not all(map(np.array_equal, parts(t, centre), first)):
-            return False
-    for leap in size * np.geomspace(0.1, 1e3, 16):
-        move = leap * random.normal(size=centre.shape)
-        there = parts(seen.times[0], centre + move)
-        rounding = 1e-5 * (np.abs(shift) + np.abs(slope) @ (size + np.abs(move.reshape(-1, 1))))
-        is_affine = np.all(np.abs(there[1] - shift - slope @ move.reshape(-1, 1)) <= rounding)
-        if not (is_affine and np.array_equal(there[0], slope) and np.array_equal(there[2], factor)):
-            return False
-    return True

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from doobridge.domains import Grid
 from doobridge.processes.base import State
 from doobridge.processes.structure import Structured
+from doobridge.runtime.devices import compiled
 
 
 class Flow(Structured):
@@ -42,3 +43,8 @@ class Flow(Structured):
 
     def strain_rate(self) -> float:
         return (self.amplitude / self.length) ** 2
+
+
+@compiled
+def kernel_between(flow: Flow, points: Array, others: Array) -> Array:
+    return flow.kernel(points, others)

@@ -146,15 +146,15 @@ def write(shapes: Mapping[str, np.ndarray], labels: Mapping[str, Mapping]) -> It
         for key in dict.fromkeys(key for own in labels.values() for key in own)
         if str(key).lower() not in ("id", "point", *axes)
     ]
-    yield ",".join(["id", *map(_quoted, extra), "point", *axes]) + "\n"
+    yield ",".join(["id", *map(quoted, extra), "point", *axes]) + "\n"
     for name, shape in shapes.items():
         own = [name, *(labels.get(name, {}).get(key, "") for key in extra)]
         numbered = np.column_stack([np.arange(1, len(shape) + 1), shape]).ravel().tolist()
         rows = (("\0%d" + ",%r" * d + "\n") * len(shape) % tuple(numbered)).replace("nan", "NA")
-        yield rows.replace("\0", "".join(f"{_quoted(value)}," for value in own))
+        yield rows.replace("\0", "".join(f"{quoted(value)}," for value in own))
 
 
-def _quoted(value: object) -> str:
+def quoted(value: object) -> str:
     """Text stays text: a spreadsheet would run a cell that starts with a sign as a formula."""
     if not isinstance(value, str):
         return str(value)
