@@ -8,7 +8,7 @@ from scipy import special, stats
 import doobridge as db
 from benchmark import histories
 from benchmark.organisms import wings
-from benchmark.tree_references import at_tips, blob, euler_series, random_tree
+from benchmark.tree_references import at_tips, blob, disguised, euler_series, random_tree
 from doobridge.trees import parse_tree
 
 slow = pytest.mark.slow
@@ -194,10 +194,25 @@ def test_a_stiff_field_with_gaps_has_its_closed_form():
     assert found.log_likelihood.value == pytest.approx(exact.log_likelihood.value, abs=0.2)
 
 
-def test_what_has_no_law_is_refused():
+@slow
+@pytest.mark.parametrize(("points", "has_root"), [(3, True), (5, False)])
+def test_a_nearly_linear_process_of_aligned_shapes_has_its_closed_form(points, has_root):
+    random, tree = np.random.default_rng(points), parse_tree("((a:1,b:1):1,c:2,d:1);")
+    shapes = [
+        disguised(blob(points) + 0.03 * random.normal(size=(points, 2)), random) for _ in "aabc"
+    ]
+    tips = {"a": shapes[:2], "b": shapes[2], "c": shapes[3]}
+    how = {"root": blob(points) if has_root else None, "noise": 0.02, "aligned": True}
+    bent = db.SDE(lambda t, x, s: 1e-5 * jnp.sin(x), lambda t, x, s, dw: 0.02 * dw)
+    found, exact = (db.reconstruct(x, tree, tips, **how) for x in (bent, db.Brownian(0.02, None)))
+    assert "guided" in str(found.diagnostics)
+    draws, mean, variance = found.values[:, 1:], exact.mean[1:], exact.variance[1:]
+    assert np.abs((draws.mean(axis=0) - mean) / np.sqrt(variance)).max() < 4 / np.sqrt(200)
+    assert np.mean(draws.var(axis=0) / variance) == pytest.approx(1, abs=0.15)
+    assert found.log_likelihood.value == pytest.approx(exact.log_likelihood.value, abs=0.2)
+
+
+def test_a_flow_that_would_fold_the_shapes_is_refused():
     tips, tree = {"a": blob(5), "b": blob(5) ** 3}, parse_tree("(a:1,b:1);")
     with pytest.raises(db.DivergenceError, match="fold the shapes"):
         db.reconstruct(db.KunitaFlow(5, 0.1), tree, tips, fixed={"noise": 0.1})
-    process = db.SDE(lambda t, x, s: -jnp.sin(x), lambda t, x, s, dw: dw)
-    with pytest.raises(db.InputError, match="depends on a frame"):
-        db.reconstruct(process, tree, tips, aligned=True)

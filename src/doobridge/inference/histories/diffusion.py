@@ -97,11 +97,11 @@ def posterior(problem: Problem, seen: Observations, parameters: Parameters, run:
     histories, best = seen.origin + histories, np.median(scores, axis=0)
     if scheme.walls is not None:
         histories = np.clip(histories, scheme.walls.low, scheme.walls.high)
-    states = seen.matched(histories[:, grid.steps.rows], parameters.is_exact)
+    states = seen.matched(seen.posed(histories[:, grid.steps.rows]), parameters.is_exact)
 
     def inside(node: int, _: States) -> tuple[np.ndarray, States]:
         rows = grid.steps.along(node)[2:-1]
-        return grid.shares[rows - 1], histories[:, rows]
+        return grid.shares[rows - 1], seen.posed(histories[:, rows])
 
     draws = [parameters.at(row) for row in scores]
     return Posterior(
@@ -184,7 +184,10 @@ def _brownian_ends(
     is_hidden = ~seen.pooled.counts.any(axis=0) & (seen.root is None)
     hidden = np.where(is_hidden, problem.start.ravel(), np.nan)
     seen = replace(
-        seen, hosts=np.append(seen.hosts, 0), specimens=np.vstack([seen.specimens, hidden])
+        seen,
+        hosts=np.append(seen.hosts, 0),
+        reference=None,
+        specimens=np.vstack([seen.specimens, hidden]),
     )
     size = (seen.spread or 1.0) / 10
     values = {"amplitude": size / np.sqrt(seen.duration), "noise": 1e-3 * size}
@@ -251,9 +254,8 @@ def _by_gradients(fit: Fit, covariance: np.ndarray, run: Run) -> _Sampled:
     grid, seen, parameters = fit.grid, fit.grid.observations, fit.grid.parameters
 
     def watch(histories: np.ndarray) -> np.ndarray:
-        return histories[:, grid.steps.rows].reshape(len(histories), -1)[
-            :, seen.watched(parameters.is_exact)
-        ]
+        states = seen.posed(seen.origin + histories[:, grid.steps.rows])
+        return states.reshape(len(states), -1)[:, seen.watched(parameters.is_exact)]
 
     def measure(scores: np.ndarray) -> Likelihood:
         value, error = sampler.log_likelihood(scores)

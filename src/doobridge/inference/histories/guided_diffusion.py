@@ -5,6 +5,7 @@ Whatever the message, the density of that draw is known, so the weight of a hist
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -35,11 +36,15 @@ class Message(NamedTuple):
 
 
 class Seen(NamedTuple):
-    """A node's mean specimen. No value is seen more closely than `floor`."""
+    """A node's mean specimen. No value is seen more closely than `floor`.
+
+    Along the orthonormal directions `free` of the weighted values, it says nothing.
+    """
 
     mean: Float[Any, "... values"]
     counts: Float[Any, "... values"]
     floor: Float[Any, "... values"]
+    free: Float[Any, "... values k"]
 
     def weights(self, noise: Any, xp: Any = jnp) -> Any:
         """The inverse deviations, which are zero where nothing is seen."""
@@ -47,10 +52,18 @@ class Seen(NamedTuple):
             noise / xp.sqrt(xp.maximum(self.counts, 1)), self.floor
         )
 
+    def weighted(self, move: State, noise: Array) -> State:
+        """In the specimens' deviations, and without what they cannot tell."""
+        move = self.weights(noise) * move
+        return move - self.free @ (move @ self.free) if self.free.size else move
+
+    def log_volume(self, noise: Any, xp: Any = jnp) -> Any:
+        """Of each value. Those that are seen share the loss of the free directions."""
+        logs = xp.log(xp.where(self.counts > 0, self.weights(noise, xp) / np.sqrt(2 * np.pi), 1))
+        return logs * (1 - (self.free**2).sum(axis=-1)) if self.free.size else logs
+
     def log(self, x: State, noise: Array) -> Array:
-        weights = self.weights(noise)
-        volume = jnp.log(jnp.where(self.counts > 0, weights / np.sqrt(2 * np.pi), 1))
-        return _sum(volume) - _squares(weights * (x - self.mean)) / 2
+        return _sum(self.log_volume(noise)) - _squares(self.weighted(x - self.mean, noise)) / 2
 
 
 class Step(NamedTuple):
@@ -122,10 +135,13 @@ class GuidedDiffusion(eqx.Module):
         scheme, process = self.scheme, self.parameters.process_at(values)
         timing = timing_at(values, self.rates, step.timing)
         x = scheme.drifted(process, timing, x)
-        reach, weights = scheme.reach(process, timing, x), step.seen.weights(values["noise"])
-        misses = step.later.miss(x), weights * (step.seen.mean - x), tilt(x)
+        reach, weighted = (
+            scheme.reach(process, timing, x),
+            partial(step.seen.weighted, noise=values["noise"]),
+        )
+        misses = step.later.miss(x), weighted(step.seen.mean - x), tilt(x)
         draw = _drawn_term_by_term if scheme.is_small else _drawn
-        w, log_ratio = draw(step.later.root, weights, reach, misses, z, is_guided)
+        w, log_ratio = draw(step.later.root, weighted, reach, misses, z, is_guided)
         return Move(scheme.kicked(process, timing, x, w), log_ratio)
 
     def density(self, scores: Array, z: Array) -> tuple[Array, Float[Array, "rows values"]]:
@@ -157,13 +173,18 @@ def timing_at(values: Values, rates: tuple[str, ...], timing: Timing) -> Timing:
 
 
 def _drawn(
-    root: Array, weights: Array, reach: Array, misses: tuple[Array, ...], z: Array, is_guided: Any
+    root: Array,
+    weighted: Callable[[State], State],
+    reach: Array,
+    misses: tuple[Array, ...],
+    z: Array,
+    is_guided: Any,
 ) -> tuple[Array, Array]:
-    """`w`, given that the first two `misses` are `root reach w` and `weights reach w`.
+    """`w`, given that the first two `misses` are `root reach w` and `weighted(reach w)`.
 
     They have standard normal errors. The third is a further gradient of the log density.
     """
-    rows = jnp.vstack([root @ reach, weights[:, None] * reach])
+    rows = jnp.vstack([root @ reach, jax.vmap(weighted, 1, 1)(reach)])
     factor = jnp.linalg.cholesky(jnp.eye(len(z)) + rows.T @ rows, symmetrize_input=False)
     mean = solve_triangular(
         factor, jnp.concatenate(misses[:2]) @ rows + misses[2] @ reach, lower=True
@@ -175,11 +196,16 @@ def _drawn(
 
 
 def _drawn_term_by_term(
-    root: Array, weights: Array, reach: Array, misses: tuple[Array, ...], z: Array, is_guided: Any
+    root: Array,
+    weighted: Callable[[State], State],
+    reach: Array,
+    misses: tuple[Array, ...],
+    z: Array,
+    is_guided: Any,
 ) -> tuple[Array, Array]:
     """`_drawn` in scalars, which over many particles is far faster than LAPACK."""
     noises = range(len(z))
-    columns = [(_times(root, reach[:, j]), weights * reach[:, j]) for j in noises]
+    columns = [(_times(root, reach[:, j]), weighted(reach[:, j])) for j in noises]
 
     def product(one: tuple[Array, ...], other: tuple[Array, ...]) -> Array:
         return total(one[0] * other[0] + one[1] * other[1])

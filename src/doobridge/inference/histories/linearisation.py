@@ -24,7 +24,7 @@ from doobridge.inference.histories.guided_diffusion import (
     Step,
     timing_at,
 )
-from doobridge.inference.histories.kalman import require_determined
+from doobridge.inference.histories.kalman import free_directions, require_determined
 from doobridge.inference.histories.observations import Observations, Within
 from doobridge.inference.histories.parameters import Parameters
 from doobridge.inference.histories.scheme import Scheme, Timing
@@ -70,6 +70,7 @@ class Linear(NamedTuple):
 class Filtered(NamedTuple):
     """Messages about the deviations from the cloud's mean: before each step, and at each row.
 
+    `first` is about the root. If that is flat, it is about its free directions from the origin.
     `log_products` is what the rows' messages lack of being the products of their steps'.
     """
 
@@ -195,8 +196,16 @@ class Discretised:
         floors = _VANISHING * np.sqrt(np.maximum(variance, 0)) + rounding + limits.SMALLEST
         found = np.zeros((3, len(steps.nodes) + 1, seen.size)) + np.array([0, 0, 1])[:, None, None]
         counts = np.minimum(seen.pooled.counts, 1 if self.parameters.is_exact else np.inf)
+        free = np.zeros((len(steps.nodes) + 1, *seen.pose.shape))
+        if seen.reference is not None:
+            # With one floor for a whole specimen, its pose's directions do not follow the noise.
+            counts, free[steps.rows] = (
+                seen.pooled.counts,
+                [seen.unseen_pose(k) for k in range(len(last))],
+            )
+            floors = floors.max(axis=1, keepdims=True) / np.sqrt(np.maximum(counts, 1))
         found[:, steps.rows] = seen.pooled.means, counts, floors
-        return Seen(*found)
+        return Seen(found[0], found[1], found[2], free)
 
     def filtered(
         self, scores: Float[np.ndarray, "batch k"], linears: list[Linear], cloud: Cloud
@@ -208,8 +217,11 @@ class Discretised:
         )
         noise = np.array([self.parameters.at(row)["noise"] for row in scores], float)
         own = self.seen(linears[0])
-        weights = Seen(*(part[:, None] for part in own)).weights(noise[:, None], np)
-        logs = np.log(np.where(weights > 0, weights / np.sqrt(2 * np.pi), 1)).sum(axis=(0, 2))
+        batch = Seen(*(part[:, None] for part in own))
+        weights, logs = (
+            batch.weights(noise[:, None], np),
+            batch.log_volume(noise[:, None], np).sum(axis=(0, 2)),
+        )
         logs += self._within.log_density(np.where(noise > 0, noise, 1))
         reaches = messages.root_of(linear.power + linear.unexplained)
         shifts = linear.after - centres[1:, None]
@@ -224,7 +236,8 @@ class Discretised:
             if not own.counts[row].any():
                 return later[row], 0.0
             rows = np.column_stack([np.eye(size), own.mean[row] - centres[row]])
-            return messages.joined(weights[row][..., None] * rows, later[row])
+            rows, free = weights[row][..., None] * rows, own.free[row]
+            return messages.joined(rows - free @ (free.T @ rows), later[row])
 
         for i in reversed(range(len(earlier))):
             message, scale = at(i + 1)
@@ -238,8 +251,14 @@ class Discretised:
                 is_met.add(source)
         first, scale = at(0)
         if seen.root is None:
-            first = messages.triangular(first)
-            logs += size * np.log(2 * np.pi) / 2 - messages.log_determinant(first)
+            count = (free := free_directions(seen)).shape[1]
+            miss = -first @ np.append(seen.origin - centres[0], -1)
+            upper = messages.triangular(
+                np.concatenate([first[..., :-1] @ free, miss[..., None]], 2)
+            )
+            first = upper[:, :count]
+            logs += count * np.log(2 * np.pi) / 2 - messages.log_determinant(first)
+            logs -= np.sum(upper[:, count:, count:] ** 2, axis=(1, 2)) / 2
         else:
             logs -= np.sum((first @ np.append(seen.root - centres[0], -1)) ** 2, axis=1) / 2
         return Filtered(earlier, later, first, products, logs + scale + products)
@@ -262,9 +281,9 @@ class Discretised:
         mean, spread, volume = seen.root, np.zeros((seen.size, 0)), 0.0
         if mean is None:
             require_determined(first[:, :-1])
-            spread = np.linalg.inv(first[:, :-1])
+            spread = free_directions(seen) @ np.linalg.inv(first[:, :-1])
             mean, volume = (
-                centres[0] + spread @ first[:, -1],
+                seen.origin + spread @ first[:, -1],
                 -float(messages.log_determinant(first)),
             )
         at = Message(later[..., :-1], centres, later[..., -1])

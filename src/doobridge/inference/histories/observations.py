@@ -159,13 +159,14 @@ class Observations:
         unknown = np.flatnonzero(is_unknown)
         return np.sort(np.random.default_rng(0).permutation(unknown)[:_WATCHED])
 
+    def unseen_pose(self, node: int) -> Float[np.ndarray, "values freedoms"]:
+        """`pose`, for values that are weighted by the node's specimens, or zero without any."""
+        return poses.orthonormal(np.sqrt(self.pooled.counts[node])[:, None] * self.pose)
+
     def precision_root(self, node: int) -> Float[np.ndarray, "values values"]:
         """`R`, such that the node's specimens give `‖R (x - mean)‖² / noise²`."""
-        weights = np.sqrt(self.pooled.counts[node])
-        if self.reference is None:
-            return np.diag(weights)
-        free = poses.orthonormal(weights[:, None] * self.pose)
-        return (np.eye(self.size) - free @ free.T) * weights
+        free = self.unseen_pose(node)
+        return (np.eye(self.size) - free @ free.T) * np.sqrt(self.pooled.counts[node])
 
     def factors(self, parameters: dict) -> Float[np.ndarray, " classes"]:
         """What the variance of each class of branches is multiplied by."""

@@ -96,11 +96,6 @@ def _posterior(seen: Observations, parameters: Parameters, run: Run, linearised:
     if has_fixed_coefficients(seen, parameters):
         return gaussian.posterior(_kalman(seen, parameters), run, "closed form")
     _require_chains(run)
-    if seen.reference is not None:
-        raise InputError(
-            f"aligned=True is for flows and linear processes. The law of this {name} depends on a "
-            "frame, so give the specimens in that frame"
-        )
     if len(seen.parents) == 1:
         raise InputError("no time passes between the data, so the process has no part in them")
     size = seen.size + math.prod(process.dw_shape(seen.grid, seen.d))
