@@ -18,7 +18,8 @@ from doobridge.processes.base import Process
 from doobridge.results.diagnostics import Diagnostics
 from doobridge.validation import limits
 
-# Up to this many values, all nodes are drawn at once and kept. Beyond it, only those asked for.
+# Up to this many values, all nodes are kept once they are drawn. Beyond it, only those asked for
+# are.
 _KEPT = 2**24
 
 
@@ -82,8 +83,10 @@ class Result(ABC):
         homes, seen, n = self._homes[nodes], self._seen, self._run.n
         what = f"{n} draws of {len(homes)} states"
         limits.fit_in_memory(24 * n * len(homes) * seen.size, what, "ask for fewer draws or nodes")
-        is_small = n * len(seen.parents) * seen.size <= _KEPT
-        states = self._all[:, homes] if is_small else self._posterior.states(homes)
+        # With inferred parameters, one node costs nearly as much as all.
+        wants_all = bool(self.parameters) or 4 * len(homes) > len(seen.parents)
+        is_kept = "_all" in vars(self) or (wants_all and n * len(seen.parents) * seen.size <= _KEPT)
+        states = self._all[:, homes] if is_kept else self._posterior.states(homes)
         if self._posterior.finished is not None:
             states = self._posterior.finished(homes, states)
         return states.reshape(n, len(homes), *seen.shape)

@@ -3,7 +3,6 @@
 from typing import Self, final
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -76,8 +75,15 @@ class LearnedFlow(Flow):
         return (len(self.weights),)
 
     def kernel(self, points: Array, others: Array) -> Array:
-        one, other = (jax.vmap(self._field, (0, None))(self.weights, x) for x in (points, others))
-        return self.amplitude**2 * jnp.tensordot(one, other, (0, 0))
+        def fields(points: Array) -> Float[Array, "points d fields"]:
+            first, across = self._bumps(self._places(points))
+            nodes = (first[:, None] * across[None]).reshape(self.cells.size, -1)
+            return jnp.tensordot(nodes, jnp.asarray(self.weights).T[:, self.cells.ravel()], (0, 1))
+
+        own = self.amplitude * fields(points)
+        return jnp.tensordot(
+            own, own if others is points else self.amplitude * fields(others), (2, 2)
+        )
 
     def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
         origin = start.reshape(-1, start.shape[-1]).mean(axis=0)
@@ -124,16 +130,25 @@ class LearnedFlow(Flow):
 
         # With the points last, so that all of it runs along them in vector units.
         def velocity(places: Array) -> Array:
-            first, *rest = (
-                jnp.exp(-((u[None] - jnp.arange(n, dtype=u.dtype)[:, None]) ** 2) / 2)
-                for u, n in zip(places, box, strict=True)
-            )
-            across = rest[0] if d == 2 else (rest[0][:, None] * rest[1][None])
-            sums = (table @ across.reshape(table.shape[1], -1)).reshape(d, box[0], -1)
+            first, across = self._bumps(places)
+            sums = (table @ across).reshape(d, box[0], -1)
             return total(sums * first[None], 1)
 
-        places = (self.steps / self.length**2) @ (points - self.corner[None]).T
-        return in_blocks(velocity, places).T
+        return in_blocks(velocity, self._places(points)).T
+
+    def _places(self, points: Array) -> Float[Array, "d points"]:
+        return (self.steps / self.length**2) @ (points - self.corner[None]).T
+
+    def _bumps(self, places: Array) -> tuple[Array, Array]:
+        """Each bump's factor along the lattice's first axis, and that across it, as `(nodes,
+        points)`.
+        """
+        first, *rest = (
+            jnp.exp(-((u[None] - jnp.arange(n, dtype=u.dtype)[:, None]) ** 2) / 2)
+            for u, n in zip(places, self.cells.shape, strict=True)
+        )
+        across = rest[0] if len(rest) == 1 else rest[0][:, None] * rest[1][None]
+        return first, across.reshape(-1, places.shape[1])
 
 
 def _distance(template: np.ndarray, shape: np.ndarray) -> float:
