@@ -1,9 +1,13 @@
 """Series and trees: their laws against references, and their cost."""
 
+import json
+import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -17,6 +21,7 @@ from benchmark.timing import Measured
 from benchmark.tree_references import at_tips, blob, brownian_history, flow_history, random_tree
 
 PARAMETERS = ("amplitude", "length", "noise")
+SPEED_TRUTH = {"amplitude": 0.2, "length": 0.6, "noise": 0.01}
 
 _PHYTOOLS = """
 suppressMessages(library(phytools))
@@ -269,8 +274,7 @@ def flow_speed(options):
         "CPU seconds",
         "yardsticks",
     )
-    truth = {"amplitude": 0.2, "length": 0.6, "noise": 0.01}
-    tree, states, data = flow_problem(30, 20, truth, random := np.random.default_rng(0))
+    tree, _, data = flow_problem(30, 20, SPEED_TRUTH, np.random.default_rng(0))
     with Measured() as cost:
         began = time.process_time()
         history = db.reconstruct(db.KunitaFlow(1, 1), tree, data, infer=PARAMETERS, aligned=True)
@@ -282,10 +286,10 @@ def flow_speed(options):
         f"{seconds:.0f}",
         f"{cost.yardsticks:.0f}",
     )
-    try:
-        from benchmark.tree_peer import hyperiax_chains
-    except ImportError:
-        return print("\nInstall hyperiax to compare with it.")
-    noisy = states + truth["noise"] * random.normal(size=states.shape)
-    r_hat, ess, moves = hyperiax_chains(tree, states[0], noisy, truth, seconds)
-    row(f"hyperiax, {moves} moves", f"{r_hat:.2f}", f"{ess:.1f}", f"{seconds:.0f}", "")
+    if find_spec("hyperiax") is None or shutil.which("taskset") is None:
+        return print("\nThe comparison needs hyperiax and taskset.")
+    core = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+    command = [*core, sys.executable, "-m", "benchmark.tree_peer", str(seconds)]
+    peer = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
+    figures = f"{peer['r_hat']:.2f}", f"{peer['ess']:.1f}", f"{seconds:.0f}", ""
+    row(f"hyperiax, {peer['moves']} moves", *figures)

@@ -1,5 +1,6 @@
 """Flows and other diffusions, against lattices, closed forms and weighted free paths."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import doobridge as db
 from benchmark import histories
 from benchmark.organisms import wings
 from benchmark.tree_references import at_tips, blob, disguised, euler_series, random_tree
+from doobridge.inference.histories.guided_flow import covariance
+from doobridge.inference.histories.parameters import Parameters
 from doobridge.trees import parse_tree
 
 slow = pytest.mark.slow
@@ -100,6 +103,21 @@ def free_flow(x, amplitude, length, duration, random, steps=40):
         factor = np.linalg.cholesky(kernel + 1e-9 * np.eye(x.shape[1]))
         x = x + amplitude * np.sqrt(duration / steps) * factor @ random.normal(size=x.shape)
     return x
+
+
+def test_a_step_has_the_covariance_of_the_flow_in_its_faint_modes_too():
+    root, flow, time, n = blob(12), db.KunitaFlow(0.2, 1.0), 0.6, 500
+    moves = free_flow(np.tile(root, (n, 1, 1)), 0.2, 1.0, time, np.random.default_rng(0), 20) - root
+    with jax.enable_x64(True):
+        ours = np.asarray(covariance(Parameters(flow, {}, {}, ()), {}, root, time, 2))
+        euler = time * np.asarray(flow.kernel(root, root))[:, 0, :, 0]
+
+    def worst(matrix):
+        spectrum, axes = np.linalg.eigh(matrix)
+        return np.abs(np.log(np.mean((axes.T @ moves) ** 2, axis=(0, 2)) / spectrum)).max()
+
+    # The faintest modes are products of two normals, whose squares have a variance of about 8.
+    assert worst(ours) < 4 * np.sqrt(8 / (2 * n)) < worst(euler)
 
 
 def test_a_flow_has_the_law_of_weighted_free_paths():

@@ -59,6 +59,7 @@ def ancestors(
     magnify: drawing.Magnify = 1.0,
     plane: drawing.Plane = None,
     links: drawing.Links = None,
+    scale_bar: drawing.ScaleBar = None,
 ) -> None:
     began, numbers = time.perf_counter(), {"amplitude": amplitude, "length": length, "rate": rate}
     request = Request(process, numbers, noise, linearised, compare, n, seed, level)
@@ -72,7 +73,7 @@ def ancestors(
     groups = histories.groups_by(rates_by, shapes, found.members) if rates_by else None
     taxa = {name: own for own, names in found.members.items() for name in names}
     ready = histories.prepared(shapes.subset(taxa), kind, match, no_align)
-    view = drawing.view_of(ready.stack().shape[1:], flip_y, magnify, plane, links)
+    view = drawing.view_of(ready.stack().shape[1:], flip_y, magnify, plane, links, scale_bar)
     how: dict[str, Any] = {"kind": ready.kind, "parts": ready.parts, "view": view}
 
     suffixes = ["npz", "csv", "nwk"] + ["tps"] * (ready.stack().shape[-1] > 1)

@@ -62,6 +62,7 @@ def series(
     magnify: drawing.Magnify = 1.0,
     plane: drawing.Plane = None,
     links: drawing.Links = None,
+    scale_bar: drawing.ScaleBar = None,
 ) -> None:
     began, numbers = clock.perf_counter(), {"amplitude": amplitude, "length": length, "rate": rate}
     request = Request(process, numbers, noise, linearised, compare, n, seed, level)
@@ -81,7 +82,7 @@ def series(
     groups = histories.groups_by(rates_by, shapes, members) if rates_by else None
     wanted = _wanted(times, arguments.finite_array("--at", at or []))
     ready = histories.prepared(shapes.subset(names), kind, match, no_align)
-    view = drawing.view_of(ready.stack().shape[1:], flip_y, magnify, plane, links)
+    view = drawing.view_of(ready.stack().shape[1:], flip_y, magnify, plane, links, scale_bar)
     # A user's own process has its own drift.
     has_trend = not no_trend and ".py" not in (process or "").lower()
 

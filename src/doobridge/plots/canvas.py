@@ -148,12 +148,16 @@ class Canvas:
         axes.locator_params(nbins=5)
         if self.view.flip_y:
             axes.yaxis.set_inverted(True)
-        if self.view.scale_bar is not None:
+        self.scale_bar(axes)
+        return axes
+
+    def scale_bar(self, axes: Axes, scale: float = 1.0, place: str = "lower right") -> None:
+        """If the view asks for one, for shapes that are drawn at `scale` times their size."""
+        if self.view.scale_bar is not None and self.plane is not None:
             length = round_length(np.ptp(self.projected(self.start), axis=0).max() or 1)
-            bar = AnchoredSizeBar(axes.transData, length, "", "lower right", frameon=False, sep=3)
+            bar = AnchoredSizeBar(axes.transData, scale * length, "", place, frameon=False, sep=3)
             literal(bar.txt_label.get_children()[0], f"{length:g} {self.view.scale_bar}")
             axes.add_artist(bar)
-        return axes
 
 
 def unseen_of(paths: Sampled, view: View) -> np.ndarray:

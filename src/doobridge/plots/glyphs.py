@@ -99,6 +99,9 @@ class Glyphs:
             axes, flat.mean(axis=0)[None], weight * self._thinning, color=colour, zorder=5
         )
 
+    def scale_bar(self, axes: Axes, width: float, place: str = "lower right") -> None:
+        self.canvas.scale_bar(axes, self.scale[0] * width, place)
+
     @property
     def _thinning(self) -> float:
         """Many dots of the usual size would hide their own bands."""

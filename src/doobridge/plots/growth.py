@@ -63,6 +63,7 @@ def growth(
     strip.set(xlim=(-0.55, 1.1 * columns - 0.55), ylim=(-row * (rows - 0.5) - 0.05, row / 2 - 0.05))
     strip.set_aspect("equal")
     strip.set_axis_off()
+    glyphs.scale_bar(strip, 1)
 
     scores, labels = components(whole)
     paths, dots, tail = scores(series.values), scores(whole), (1 - glyphs.level) / 2

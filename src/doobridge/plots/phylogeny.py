@@ -50,6 +50,7 @@ def phylogeny(
     column = _WIDTH + box[0] / 2 + small / 2 + 0.1
     letters = min(max(len(tree.names[tip]) for tip in tips), 40)
     low = np.array([-box[0] / 2 - 0.1, places[:, 1].min() - box[1] / 2 - 0.1])
+    low[1] -= 0.25 * (glyphs.canvas.view.scale_bar is not None)
     high = np.array([column + small / 2 + 0.3 + 0.07 * letters, box[1] / 2 + 0.05])
 
     size = high - low + [0, 1.0]
@@ -91,6 +92,9 @@ def phylogeny(
 
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     _dress(axes, tree, _WIDTH)
+    # Ancestors and tips are drawn at two sizes, so each has its bar beneath it.
+    glyphs.scale_bar(axes, wide, "lower left")
+    glyphs.scale_bar(axes, small)
     names = {SPREAD: "ancestor's mean", TARGET: "tip's mean", REFERENCE: "root's mean"}
     glyphs.key(figure, names, "upper center")
     return figure
@@ -137,6 +141,7 @@ def descent(
     right.autoscale_view()
     right.set_aspect("equal")
     right.set_axis_off()
+    glyphs.scale_bar(right, 1)
     title = f"From the root to {tree.names[lineage[-1]]}"
     literal(figure.suptitle("", size="medium"), title, glyphs.canvas.view.warning)
     still = len(right.collections)
