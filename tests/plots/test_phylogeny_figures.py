@@ -25,7 +25,7 @@ def test_no_two_ancestors_hide_each_other_and_names_stay_text(history):
     (axes,) = figure.axes
     bars = [bar.txt_label.get_text() for bar in axes.artists if hasattr(bar, "txt_label")]
     assert len(bars) == 2
-    assert bars[0] == bars[1] == "0.5 mm"
+    assert bars[0] == bars[1] == "1 mm"
     cards = [x.get_bbox() for x in axes.patches if type(x) is Rectangle and x.get_linewidth()]
     assert len(cards) == 3
     assert not any(one.overlaps(other) for k, one in enumerate(cards) for other in cards[:k])

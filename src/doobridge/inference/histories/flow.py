@@ -68,7 +68,8 @@ def posterior(solver: gaussian.Filter, columns: int, run: Run) -> tuple[Posterio
         return states.reshape(len(states), -1)[:, seen.watched(parameters.is_exact)]
 
     guide = partial(GuidedFlow.of, seen, parameters, steps, columns)
-    sampler = Sampler(guide, watch, parameters.advice, run)
+    other = ". The flow's Gaussian approximation needs no guide: linearised=True, or --linearised"
+    sampler = Sampler(guide, watch, lambda slowest: parameters.advice(slowest) + other, run)
     with jax.enable_x64(True):
         scores, histories, evidence = sampler.sample(mode, spread, cloud)
     course = Course(seen.origin + histories, steps)

@@ -77,7 +77,10 @@ class Step(NamedTuple):
 
 
 class Root(NamedTuple):
-    """`x = mean + spread z`, with no `z` if the root is given."""
+    """`x = mean + spread y`, with no `y` if the root is given.
+
+    Both `seen` and `later` are diagonal in `y`, so its law can follow the noise.
+    """
 
     mean: Float[Any, " values"]
     spread: Float[Any, "values free"]
@@ -116,8 +119,17 @@ class GuidedDiffusion(eqx.Module):
         """The root, and the log of its volume times the density of what only it and the noise
         explain.
         """
-        x = self.root.mean + (_times(self.root.spread, z) if len(z) else 0)
-        log = self.root.log_volume + self.root.seen.log(x, values["noise"])
+        x, spread, log, seen, later = self.root
+        if len(z):
+            weighted = partial(seen.weighted, noise=values["noise"])
+            rows = jnp.vstack([jax.vmap(weighted, 1, 1)(spread), later.root @ spread])
+            misses = jnp.concatenate([weighted(seen.mean - x), later.miss(x)])
+            precisions = _sum(rows**2)
+            x += _times(
+                spread, _sum(rows * misses[:, None]) / precisions + z / jnp.sqrt(precisions)
+            )
+            log -= _sum(jnp.log(precisions)) / 2
+        log += seen.log(x, values["noise"])
         log += self.within.log_density(jnp.where(values["noise"] > 0, values["noise"], 1), jnp)
         inside = self.scheme.confined(x)
         return inside, jnp.where(jnp.all(inside == x), log, -jnp.inf)

@@ -76,13 +76,17 @@ class Pull(NamedTuple):
 
 
 class Step(NamedTuple):
-    """`own` is the specimens at its end, for a unit noise. They have `freedom` free values."""
+    """`own` is the specimens at its end, for a unit noise. They have `freedom` free values.
+
+    `later_freedom` is the most that those of any later node have.
+    """
 
     read: Any
     write: Any
     length: Any
     kind: Any
     freedom: Any
+    later_freedom: Any
     own: Pull
 
 
@@ -98,6 +102,7 @@ class Aim(NamedTuple):
     freed: Float[Array, "... rows columns k"]
     pose: Float[Array, "... k"]
     frame: Float[Array, "... rows columns"]
+    freedoms: Float[Array, "... 2"]
 
     @classmethod
     def of(cls, steps: Step, later: Pull, noise: Array) -> Self:
@@ -111,10 +116,20 @@ class Aim(NamedTuple):
             jnp.concatenate([own.freed, later.freed], axis=3),
             jnp.hstack(poses),
             jnp.where(steps.freedom[:, None, None] > 0, own.centre, later.centre),
+            jnp.stack([steps.freedom, steps.later_freedom], axis=1),
         )
 
     def pose_of(self, x: Array) -> Float[Array, " k"]:
         return jnp.tensordot(x, self.freed) - self.pose
+
+    def swelling(self, x: Array) -> Float[Array, "rows columns"]:
+        """The gradient of `freedom log scale`, for each message.
+
+        A Gaussian alone would shrink every step, since a smaller shape misses the data by less.
+        """
+        poses = jnp.tensordot(x, self.freed).reshape(2, -1)
+        gains = ratio(self.freedoms, jnp.sum(poses**2, axis=1), 0.0, jnp)
+        return jnp.sum(self.freed * (gains[:, None] * poses).reshape(1, 1, -1), axis=2)
 
 
 class Move(NamedTuple):
@@ -194,7 +209,9 @@ class GuidedFlow(eqx.Module):
             np.zeros(count + 1),
         )
         own[steps.rows] = [_own_message(seen, node, origin) for node in range(len(steps.rows))]
-        freedoms[steps.rows] = seen.freedoms
+        freedoms[steps.rows], ahead = seen.freedoms, np.zeros(count + 1)
+        for i, source in reversed(list(enumerate(steps.sources, 1))):
+            ahead[source] = max(ahead[source], ahead[i], freedoms[i])
 
         def later(move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             values, found = parameters.at(scores + move), np.zeros_like(own)
@@ -227,6 +244,7 @@ class GuidedFlow(eqx.Module):
                 lengths,
                 kinds,
                 freedoms[1:],
+                ahead[1:],
                 Pull(*(x[1:] for x in pulls)),
             ),
             Messages(
@@ -326,7 +344,8 @@ def _guided(x: Array, factor: Array, aim: Aim, white: Array, d: int) -> tuple[Ar
         x = (x.reshape(-1, d) @ turn).reshape(x.shape)
         if columns == 1:
             factor = jnp.einsum("pin,ij->pjn", factor.reshape(-1, d, rows), turn).reshape(rows, -1)
-    pulls = [aim.precision @ factor, aim.pull - aim.precision @ x, aim.freed.reshape(rows, -1)]
+    pull = aim.pull - aim.precision @ x + (aim.swelling(x) if k else 0)
+    pulls = [aim.precision @ factor, pull, aim.freed.reshape(rows, -1)]
     products = factor.T @ jnp.hstack(pulls)
     root = _cholesky(jnp.eye(rows) + products[:, :rows])
     solved = solve_triangular(root, products[:, rows:], lower=True)

@@ -24,6 +24,8 @@ from doobridge.runtime.devices import compiled_along_paths
 # In a quarter of its period, a standard normal forgets where it was. The scores are slower, as they
 # wait for the innovations' energy, and that changes fastest with somewhat shorter moves.
 _TRAJECTORY, _ACCEPTANCE, _MOST_LEAPS = 1.45, 0.75, 96
+# A move whose energy has risen by this much will not come back.
+_DIVERGENT = 1000
 # The moves of each chain in each stage of warming up, and those of them that are too early to use.
 # The first stage finds the scores, the second makes the last guide, two fit the frame, and the last
 # sets the step.
@@ -31,6 +33,9 @@ _WARM_UP, _UNSETTLED = (7, 16, 8, 9, 6), 2
 # The first stage repeats with a new guide until the scores' mean is within this many deviations of
 # the guide's. A Gaussian approximation can be ten away.
 _STRAYED, _MOST_GUIDES = 1.0, 6
+# It takes at most this many leaps a move. If whole moves still take more than the most leaps after
+# that many guides, the run would take hours.
+_FIRST_LEAPS, _HOPEFUL_GUIDES = 16, 3
 # The fewest moves in a round of sampling, and the rounds that may lengthen the trajectories.
 _MOVES, _LENGTHENED = 20, 2
 # Chains give up when this many gradients have not made one effective draw.
@@ -117,7 +122,7 @@ def moved(
         with np.errstate(over="ignore", invalid="ignore"):
             p += step / 2 * (force := frame.force(new.gradient) + q)
             error = float(p @ p / 2 - new.log - energy)
-        if not np.isfinite(error):
+        if not error < _DIVERGENT or not np.isfinite(error):
             return Moved(point, 0.0, passed[1:])
     chance = float(np.exp(min(-error, 0)))
     return Moved(new if random.random() < chance else point, chance, passed[1:])
@@ -239,7 +244,8 @@ class Sampler:
                 # Far from the posterior the energy's error has a sign, so a chain may need to
                 # shorten its steps many times before it can move at all.
                 for _ in range(12):
-                    point, chance, passed = moved(at, point, frame, step, _TRAJECTORY, random)
+                    length = _TRAJECTORY if stage else min(_TRAJECTORY, _FIRST_LEAPS * step)
+                    point, chance, passed = moved(at, point, frame, step, length, random)
                     spent += len(passed)
                     step = min(step * np.exp((chance - _ACCEPTANCE) / (1 + move / 2)), 1.0)
                     if chance > 1e-3 or stage:
@@ -261,7 +267,13 @@ class Sampler:
         scores = np.array([point.position[:k] for point in every])
         deviations = np.maximum(scores.std(axis=0), frame.units[:k])
         has_left = np.any(np.abs(scores.mean(axis=0) - state["scores"]) > _STRAYED * deviations)
-        is_repeated = not stage and has_left and number < _MOST_GUIDES
+        is_stiff = new["step"] * _MOST_LEAPS < _TRAJECTORY
+        if is_stiff and not stage and number + 1 >= _HOPEFUL_GUIDES:
+            raise DivergenceError(
+                f"no guide follows these histories: a move takes {_TRAJECTORY / new['step']:.0f} "
+                f"gradients. {self._advice(k)}"
+            )
+        is_repeated = not stage and (has_left or is_stiff) and number < _MOST_GUIDES
         if is_repeated or not number or (stage == 1 and k):
             new |= {"draws": scores, "scores": scores.mean(axis=0), "deviations": deviations}
             new |= {"cloud": np.array([point.history for point in every]), "seen": seen[:0]}

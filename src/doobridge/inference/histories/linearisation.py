@@ -286,6 +286,8 @@ class Discretised:
                 seen.origin + spread @ first[:, -1],
                 -float(messages.log_determinant(first)),
             )
+            ahead = later[0, :, :-1] @ spread
+            spread = spread @ np.linalg.eigh(ahead.T @ ahead)[1]
         at = Message(later[..., :-1], centres, later[..., -1])
         heads, tails = (jax.tree.map(part, (own, at)) for part in (lambda x: x[0], lambda x: x[1:]))
         guide = GuidedDiffusion(
