@@ -44,7 +44,7 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def test_a_new_target_or_seed_compiles_nothing(model, compilations, tmp_path):
+def test_a_new_target_seed_or_time_compiles_nothing(model, compilations, tmp_path):
     def work(model, target, seed):
         db.simulate(FLOW, target, domain=db.Circle(), n=5, seed=seed)
         model.sample(target, n=5, seed=seed)
@@ -55,6 +55,7 @@ def test_a_new_target_or_seed_compiles_nothing(model, compilations, tmp_path):
     compilations.clear()
     work(fit_flow(seed=1), ellipse(40, 0.9, 0.55), 2)
     work(db.load(tmp_path / "model"), ellipse(40, 1.0, 0.55), 3)
+    model.sample(TARGET, n=5, times=[0.25, 0.5])
     assert compilations == []
     model.sample(ellipse(41), n=5)
     assert compilations, "a new grid must be counted"

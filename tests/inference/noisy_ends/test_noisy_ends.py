@@ -157,3 +157,15 @@ def test_a_wrong_observation_is_refused(options, message):
     model = db.fit(db.Brownian(0.1), ellipse(8), domain=db.Circle(), iterations=0)
     with pytest.raises(db.InputError, match=message):
         model.sample(np.where(ellipse(8) > 0.9, np.nan, 1), **options)
+
+
+def test_the_noise_of_a_target_does_not_enlarge_the_basis_of_a_flow():
+    start = ellipse(400)
+    model = db.fit(db.KunitaFlow(0.05, 0.4), start, domain=db.Circle(), iterations=0)
+    scattered = start + np.random.default_rng(0).normal(size=start.shape)
+
+    def noises(values, noise):
+        observation = Observation.of(values, noise, None)
+        return Conditioning.of(model._fitted.bridges[0], observation, False, 64).solver.noises
+
+    assert noises(scattered, 1.0) < 2 * noises(start, 1.0) < noises(scattered, 0.5)

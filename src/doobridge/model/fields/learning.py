@@ -18,7 +18,7 @@ from doobridge.guides.reverse.bridge import Bridge
 from doobridge.guides.reverse.coverage import PATHS, Coverage
 from doobridge.guides.reverse.sampling import free_ends, rehearse
 from doobridge.inference.support import check_reached, check_support
-from doobridge.model.fields.calibrating import Trial, calibrated, is_refused
+from doobridge.model.fields.calibrating import Trial, calibrated, is_refused, is_rough
 from doobridge.model.fields.remedies import REMEDIES
 from doobridge.model.fields.untrained import from_one_start
 from doobridge.processes.controlled import Controlled
@@ -30,8 +30,8 @@ from doobridge.training.reverse import train
 
 # The members of a population whose free ends are pooled for its coverage.
 _COVERED_STARTS = 8
-# The default of the command line. On a fine grid, any larger number takes the same program.
-_USUAL_PATHS = 64
+# On a grid of a hundred points or more, any larger number of paths takes the same program.
+_USUAL_PATHS = 128
 
 # An untrained bridge to a far target, and the momentum of its control.
 _Far = tuple[Bridge, Float[np.ndarray, "steps *grid d"]]
@@ -47,15 +47,15 @@ def learn(
         check_support(typical, target[None])
     far = _controlled_if_far(typical, target)
 
+    spec = blank.spec
     with workers(1) as background:
-        if not linear and blank.has_to_learn:
-            # Their programs are built on another core, while the training's own are and while it
-            # runs.
+        # A population's programs depend on its members, and a short training hides nothing.
+        if not (linear or spec.starts is not None or is_rough(spec.problem, spec.settings)):
             background.submit(_rehearse, blank, None)
-            if target is not None and far is None:
-                background.submit(_rehearse, blank, target.shape[:-1])
-            elif far is not None:
+            if far is not None:
                 background.submit(_rehearse, far[0], None)
+            elif target is not None:
+                background.submit(_rehearse, blank, target.shape[:-1])
         typical = _trained(typical, None, linear, progress, checkpoints)
     if typical.operator is not None and linear:
         # Coupled components: the auxiliary bridge alone would have served every target.
@@ -137,7 +137,7 @@ def _trained(
 
 
 def _rehearse(blank: Bridge, grid: Shape | None) -> None:
-    """For the calibration on the training grid, or else for the usual sample on another `grid`."""
+    """Compile the calibration's programs, or a sample's on that `grid`, while training runs."""
     spec = blank.spec
     operator_input = blank.auxiliary.operator_input(spec.training_grid)
     operator = operator_input.new_operator(spec.settings.width, np.random.default_rng(0))
