@@ -163,7 +163,9 @@ class ModalDiscretisation(Discretisation):
         volume = jnp.log(own / (jnp.diag(forth).reshape(z.shape) * row.noise_gain))
         change = jnp.sum(volume) + jnp.sum(is_free * white**2 - needed**2) / 2
         if dynamics.bounds is not None:
-            change = jnp.where(jnp.allclose(dynamics.confined(i, before), before), change, -jnp.inf)
+            # It stays where it was, as the functions may not be finite beyond the bound.
+            is_inside = jnp.allclose(dynamics.confined(i, before), before)
+            return jnp.where(is_inside, before, z), jnp.where(is_inside, change, -jnp.inf)
         return before, change
 
     def label(self, i: Array, before: State, z: State) -> State:
