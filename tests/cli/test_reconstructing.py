@@ -136,7 +136,7 @@ def test_the_tutorial_ends_with_ancestors_that_do_not_cross_themselves(run):
     page = (Path(__file__).parents[2] / "docs/tutorial.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     command = re.search(r"^doobridge (ancestors .*)", page, re.MULTILINE)[1]
-    code, said = run(f"{command} --linearised")
+    code, said = run(command)
     assert code == 0, said
     assert not db.crosses_itself(np.load("history/ancestors.npz")["values"]).any()
     assert summary_of("history")["diagnostics"]["r_hat"] < 1.05

@@ -1,5 +1,9 @@
 """Flows and other diffusions, against lattices, closed forms and weighted free paths."""
 
+import contextlib
+import itertools
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +15,7 @@ from benchmark import histories
 from benchmark.organisms import wings
 from benchmark.tree_references import at_tips, blob, disguised, euler_series, random_tree
 from doobridge.inference.histories.guided_flow import covariance
+from doobridge.inference.histories.hamiltonian import Sampler
 from doobridge.inference.histories.parameters import Parameters
 from doobridge.trees import parse_tree
 
@@ -160,6 +165,39 @@ def test_a_faint_flow_of_aligned_shapes_is_its_linearisation(d):
     assert np.array_equal(paths.values[:, 0], true.at("a", "b"))
     moves = [np.diff(x.branch("a").values, axis=1).std() for x in (true, linear)]
     assert moves[0] == pytest.approx(moves[1], rel=0.1)
+
+
+@slow
+def test_hamiltonian_chains_resume_to_the_same_draws(tmp_path, monkeypatch):
+    tree, _, tips = histories.flow_problem(3, 5, histories.SPEED_TRUTH, np.random.default_rng(0))
+    how = {"infer": ("amplitude",), "fixed": {"noise": 0.01}, "aligned": True, "n": 20}
+    run = partial(db.reconstruct, db.KunitaFlow(0.2, 0.8), tree, tips, **how)
+    whole, advanced, calls = run(), Sampler._advanced, itertools.count()
+
+    def stopping(self, state):
+        if next(calls) % 3 == 2:
+            raise KeyboardInterrupt
+        return advanced(self, state)
+
+    monkeypatch.setattr(Sampler, "_advanced", stopping)
+    monkeypatch.setattr("doobridge.inference.histories.chains._SECONDS_BETWEEN_SAVES", -1)
+    resumed = None
+    while resumed is None:
+        with contextlib.suppress(KeyboardInterrupt):
+            resumed = run(checkpoint=tmp_path / "chains")
+    assert next(calls) > 9
+    np.testing.assert_array_equal(resumed.values, whole.values)
+
+
+@slow
+def test_a_series_from_a_flat_start_has_the_closed_forms_law_of_a_vanishing_noise():
+    values = 0.03 * np.random.default_rng(0).normal(size=(5, 8, 1)).cumsum(axis=0)
+    bent = db.SDE(lambda t, x, s: 1e-5 * jnp.sin(x), lambda t, x, s, dw: 0.1 * dw)
+    found, exact = (
+        db.smooth(x, np.arange(5), values, infer=("noise",), n=n).parameters["noise"]
+        for x, n in ((bent, 200), (db.Brownian(0.1, None), 1000))
+    )
+    assert stats.ks_2samp(found, exact).pvalue > 1e-3
 
 
 @slow

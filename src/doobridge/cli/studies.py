@@ -131,11 +131,11 @@ class Study:
         """The result, and its part of the summary. `more` are keywords for this one fit."""
         model, test, summary = self.chosen(request)
         more |= {"n": request.n, "checkpoint": make_folder(checkpoints) / "chains"}
-        # That is the model which was learned and tested, and its true law is the dearest to sample.
+        # That Gaussian law is the model which was learned and tested. Its fields were fitted at the
+        # mean shape alone, and as a flow they would also act where no specimen informs them.
         if model.name == "learned" and request.process is None:
             more["linearised"] = True
-            if not (request.linearised or self.extras.get("trend")):
-                say("It is linearised. For its true law, which is far slower: --process learned")
+            say("Its covariance at the mean shape is used throughout, as it was learned and tested")
         result = self.fit(model, request, **more)
         summary |= _report(result, request)
         summary["validation"] = untested(test) if isinstance(test, str) else test.as_dict()

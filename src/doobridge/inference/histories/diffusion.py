@@ -15,7 +15,7 @@ import numpy as np
 from doobridge.errors import DivergenceError
 from doobridge.inference.histories import independence
 from doobridge.inference.histories.chains import Run
-from doobridge.inference.histories.hamiltonian import Sampler
+from doobridge.inference.histories.hamiltonian import Sampler, Target
 from doobridge.inference.histories.linearisation import Cloud, Discretised
 from doobridge.inference.histories.modal import Modal
 from doobridge.inference.histories.observations import Observations
@@ -261,12 +261,12 @@ def _by_gradients(fit: Fit, covariance: np.ndarray, run: Run) -> _Sampled:
         value, error = sampler.log_likelihood(scores)
         return likelihood(value, parameters.at(scores)["noise"], error)
 
-    sampler = Sampler(
-        lambda draws, _, cloud: grid.guide(draws.mean(axis=0), seen.origin + cloud)[0],
-        watch,
-        parameters.advice,
-        run,
-    )
+    def guide(draws: np.ndarray, _: np.ndarray, cloud: Cloud) -> Target:
+        # As many histories as before, so that nothing is compiled again.
+        some = np.arange(len(fit.cloud)) * len(cloud) // len(fit.cloud)
+        return grid.guide(draws.mean(axis=0), seen.origin + cloud[some])[0]
+
+    sampler = Sampler(guide, watch, parameters.advice, run)
     scores, histories, evidence = sampler.sample(fit.scores, covariance, fit.cloud - seen.origin)
     diagnostics = Diagnostics(
         "guided diffusion, with Hamiltonian chains", evidence | {"steps": len(grid.shares)}

@@ -320,7 +320,8 @@ def covariance(
     alone, an inferred length would be 2% to 5% too short.
     """
     flow, points = parameters.process_at(values), x.reshape(-1, d)
-    strain = flow.strain_rate() * time
+    # Steps are short at the likely parameters. At others, this keeps the expansion bounded.
+    strain = 1 - 1 / (1 + flow.strain_rate() * time)
     if flow.is_gaussian:
         r = sum((axis[:, None] - axis[None]) ** 2 for axis in points.T) / flow.length**2
         kernel, share = jnp.exp(-r / 2), _THIRD_ORDER * strain**2
