@@ -25,7 +25,8 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Shapes: [tutorial.md, command-line.md, files.md, preparing.md, ancestors.md, specimens.md, figures.md]
+  - First steps: [tutorial.md, double-well.md]
+  - Shapes: [command-line.md, files.md, preparing.md, ancestors.md, specimens.md, figures.md]
   - Processes: [processes.md, vectors.md, fields.md, populations.md, histories.md, checking.md, likelihoods.md, parameters.md]
   - Running: [scale.md, safety.md, model-file.md]
   - Reference: [method.md, benchmark.md, architecture.md, api.md]
