@@ -80,7 +80,8 @@ class Modal:
     def log_likelihoods(self, draws: list[Values]) -> Float[np.ndarray, " draws"]:
         return np.array([self.solved(values).log_likelihood for values in draws])
 
-    def solved(self, values: Values) -> "Solved":
+    def _law(self, values: Values) -> tuple[Modes, np.ndarray, np.ndarray, np.ndarray, Branches]:
+        """What `_modes_and_data` gives, the state that modes are measured from, and their steps."""
         seen, rows, process = self.observations, self.rows, self.parameters.process_at(values)
         shaping = [values[name] for name in self.parameters.own if name not in _SCALING]
         origin = np.full(seen.size, getattr(process, "mean", 0.0))
@@ -96,8 +97,18 @@ class Modal:
             np.pad(x, extra) for x in (seen.lengths, seen.factors(values)[seen.classes])
         )
         alike = variances if np.ptp(variances) else variances[:1]
-        branches = Branches(rows.parents, lengths, factors, rates, alike)
+        return (
+            modes,
+            data,
+            directions,
+            origin,
+            Branches(rows.parents, lengths, factors, rates, alike),
+        )
 
+    def solved(self, values: Values) -> "Solved":
+        seen, rows = self.observations, self.rows
+        modes, data, directions, origin, branches = self._law(values)
+        variances = branches.variances + 0 * modes.variances
         if origin.any():
             data = data - modes.analysis(origin)
         owners, places = np.unique(rows.gaps[0], return_inverse=True)
@@ -111,7 +122,7 @@ class Modal:
             columns = np.concatenate([columns, marks + 0 * columns, growth[hosts]], axis=1)
         root = None if seen.root is None else modes.analysis(seen.root - origin)
         pruned = prune(branches, columns, rows.counts, values["noise"], root)
-        is_pooled = not extra[1] and not self.parameters.is_exact
+        is_pooled = len(rows.parents) == len(seen.parents) and not self.parameters.is_exact
         within = seen.within(False).log_density(values["noise"]) if is_pooled else 0.0
         return Solved(modes, origin, root, branches, pruned, growth, places, directions, within)
 
@@ -167,15 +178,15 @@ class Modal:
         paths, nodes = [], np.array([node])
         owners = draws if self.parameters else draws[:1]
         for values, own in zip(owners, np.split(ends, len(owners)), strict=True):
-            solved = self.solved(values)
-            first, last = solved.modes.analysis(own - solved.origin).swapaxes(0, 1)
-            (decay, added), free = solved.branches.step(nodes, shares[0]), [first]
+            modes, _, _, origin, branches = self._law(values)
+            first, last = modes.analysis(own - origin).swapaxes(0, 1)
+            (decay, added), free = branches.step(nodes, shares[0]), [first]
             for _ in shares:
                 free.append(decay * free[-1] + np.sqrt(added) * random.normal(size=first.shape))
-            steps = [solved.branches.step(nodes, share)[1] for share in shares]
+            steps = [branches.step(nodes, share)[1] for share in shares]
             gains = np.array(steps) / steps[-1] * decay ** np.arange(BRANCH_STEPS)[::-1, None, None]
             path = np.array(free[1:]) + gains * (last - free[-1])
-            paths.append(solved.origin + solved.modes.synthesis(path[:-1]).swapaxes(0, 1))
+            paths.append(origin + modes.synthesis(path[:-1]).swapaxes(0, 1))
         return shares[:-1], np.concatenate(paths)
 
     def moments(self, values: Values) -> tuple[np.ndarray, np.ndarray]:

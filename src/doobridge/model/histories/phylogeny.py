@@ -48,7 +48,7 @@ class History(Result):
 
     def at(self, *names: str) -> Float[np.ndarray, "n *grid d"]:
         """The draws at a node."""
-        return self._states([self.tree.node(*names)])[:, 0]
+        return self._at([self.tree.node(*names)])[:, 0]
 
     def branch(self, *names: str) -> Paths:
         """The paths from a node's parent to the node. Their times are distances from the root."""
@@ -66,8 +66,11 @@ class History(Result):
         node = self._predicted[self.tree.is_tip[:node].sum()] if self.tree.is_tip[node] else node
         return self._measured(self._states([node])[:, 0], node)
 
+    def _at(self, nodes: list[int]) -> Float[np.ndarray, "n nodes *grid d"]:
+        return self.values[:, nodes] if "values" in vars(self) else self._states(nodes)
+
     def _along(self, nodes: Sequence[int]) -> Paths:
-        states, depths = self._states(list(nodes)), self.tree.depths
+        states, depths = self._at(list(nodes)), self.tree.depths
         times, values = [depths[nodes[:1]]], [states[:, :1]]
         for k, node in enumerate(nodes[1:], 1):
             if length := self.tree.lengths[node]:
