@@ -168,7 +168,9 @@ def test_a_faint_flow_of_aligned_shapes_is_its_linearisation(d):
 
 
 @slow
-def test_hamiltonian_chains_resume_to_the_same_draws(tmp_path, monkeypatch):
+def test_hamiltonian_chains_resume_to_the_same_draws_and_give_up_if_too_stiff(
+    tmp_path, monkeypatch
+):
     tree, _, tips = histories.flow_problem(3, 5, histories.SPEED_TRUTH, np.random.default_rng(0))
     how = {"infer": ("amplitude",), "fixed": {"noise": 0.01}, "aligned": True, "n": 20}
     run = partial(db.reconstruct, db.KunitaFlow(0.2, 0.8), tree, tips, **how)
@@ -187,6 +189,11 @@ def test_hamiltonian_chains_resume_to_the_same_draws(tmp_path, monkeypatch):
             resumed = run(checkpoint=tmp_path / "chains")
     assert next(calls) > 9
     np.testing.assert_array_equal(resumed.values, whole.values)
+
+    monkeypatch.setattr(Sampler, "_advanced", advanced)
+    monkeypatch.setattr("doobridge.inference.histories.hamiltonian._MOST_LEAPS", 1)
+    with pytest.raises(db.DivergenceError, match=r"no guide follows.*linearised=True"):
+        run()
 
 
 @slow
