@@ -3,7 +3,7 @@
 The likelihood may be exact, or an unbiased estimate that comes with a path (Andrieu, Doucet and
 Holenstein, 2010). Proposals are independent, so they are evaluated in batches. They come from a
 mixture of Student's t laws, which rounds of importance sampling first fit to the posterior: one
-wide law, and local ones that follow a curved ridge or a tail towards zero.
+wide law, local ones that follow a curved ridge or a tail towards zero, and patches on what is left.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from doobridge.inference.histories import chains
 from doobridge.inference.histories.chains import CHAINS, Evidence, Progress, Run
 from doobridge.inference.histories.parameters import WIDEST
 from doobridge.inference.metropolis import accepted
-from doobridge.numerics.weights import effective_share, tempering
+from doobridge.numerics.weights import effective_share, log_mean, tempering
 
 # Tails this heavy outlast those of the posterior, which are no heavier than the normal prior's.
 _FREEDOM = 5
@@ -29,6 +29,8 @@ _FITTING, _MOST_FITS = 48, 20
 _USABLE = 0.25
 # The local laws, the share of the posterior that each spans, and the wide law's share of proposals.
 _LOCAL, _NEIGHBOURS, _WIDE = 24, 0.15, 0.3
+# The further laws that go where those fall shortest, and the share of proposals that each adds.
+_PATCHES, _PATCH = 12, 0.04
 # Chains that need this many proposals for an effective draw start again, from a better fit, at most
 # that many times.
 _SLOW, _MOST_RESTARTS = 30, 4
@@ -45,15 +47,11 @@ Evaluate = Callable[
 
 
 class Mixture(NamedTuple):
-    """Student's t laws `centre + root white`. The first is the wide one."""
+    """Student's t laws `centre + root white`, which make these shares of the proposals."""
 
     centres: Float[np.ndarray, "laws k"]
     roots: Float[np.ndarray, "laws k k"]
-
-    @property
-    def shares(self) -> np.ndarray:
-        local = len(self.centres) - 1
-        return np.append(_WIDE, np.full(local, (1 - _WIDE) / local)) if local else np.ones(1)
+    shares: Float[np.ndarray, " laws"]
 
     def draw(self, count: int, random: np.random.Generator) -> Float[np.ndarray, "count k"]:
         laws = random.choice(len(self.centres), count, p=self.shares)
@@ -68,11 +66,14 @@ class Mixture(NamedTuple):
         volumes = np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) - np.log(self.shares)
         return special.logsumexp(logs - volumes[:, None], axis=0)
 
-    def refitted(
-        self, scores: np.ndarray, weights: np.ndarray, random: np.random.Generator
-    ) -> Self:
-        """To weighted proposals. Flattened weights take a step that enough of them support."""
-        k = scores.shape[1]
+    def refitted(self, pool: Float[np.ndarray, "count k+2"], random: np.random.Generator) -> Self:
+        """To rows of proposals, their log posteriors and their log weights.
+
+        Flattened weights take a step that enough of them support. The first law is the wide one.
+        """
+        scores, k = pool[:, :-2], pool.shape[1] - 2
+        # Ionides's truncation, or one early proposal could outweigh all the later ones.
+        weights = np.minimum(pool[:, -1], log_mean(pool[:, -1])[0] + np.log(len(pool)) / 2)
         enough = min(_FITTING * (k + 1), len(scores)) * _USABLE / 2 / len(scores)
         power = tempering(weights, enough)
         shares = special.softmax(power * weights)
@@ -85,14 +86,23 @@ class Mixture(NamedTuple):
             )
 
         laws = [law(shares, self.roots[0])]
+        if power < 1:
+            return type(self)(*(x[None] for x in laws[0]), np.ones(1))  # type: ignore[call-arg]
         white = np.linalg.solve(laws[0][1], scores.T).T
-        for middle in random.choice(len(scores), _LOCAL * (power == 1), p=shares):
+        for middle in random.choice(len(scores), _LOCAL, p=shares):
             order = np.argsort(np.sum((white - white[middle]) ** 2, axis=1))
             near = np.zeros(len(scores))
             near[order] = shares[order] * (np.cumsum(shares[order]) - shares[order] < _NEIGHBOURS)
             centre, root = law(near, laws[0][1] / 2)
             laws.append(((centre + scores[middle]) / 2, root))
-        return type(self)(*map(np.array, zip(*laws, strict=True)))
+        own = np.append(_WIDE, np.full(_LOCAL, (1 - _WIDE) / _LOCAL))
+        mixture = type(self)(*map(np.array, zip(*laws, strict=True)), own)  # type: ignore[call-arg]
+        # A chain would stick where this mixture is thinnest, as in a narrow arm of the posterior.
+        for _ in range(_PATCHES):
+            worst = np.argmax(pool[:, -2] - mixture.log_density(scores))
+            patch = scores[[worst]], mixture.roots[:1] / 2, np.array([_PATCH])
+            mixture = type(self)(*map(np.concatenate, zip(mixture, patch, strict=True)))
+        return mixture._replace(shares=mixture.shares / mixture.shares.sum())
 
 
 def sample(
@@ -112,25 +122,18 @@ def sample(
 
     def proposed(state: Progress, count: int) -> tuple[np.ndarray, np.ndarray, Progress]:
         """Rows, their log weights, and the pool of all proposals with these added."""
-        random, mixture = (
-            run.random(1, int(state["round"])),
-            Mixture(state["centres"], state["roots"]),
-        )
+        random, mixture = run.random(1, int(state["round"])), _mixture(state)
         scores = mixture.draw(count, random)
         logs, drawn = evaluate(np.clip(scores, -WIDEST, WIDEST), random)
         weights = np.where(np.isfinite(logs), logs, -np.inf) - np.sum(scores**2, axis=1) / 2
         if not np.isfinite(weights.max()):
             raise DivergenceError(f"no proposal has a finite likelihood. {advice(k)}")
-        weights -= mixture.log_density(scores)
-        pool = np.vstack([state["pool"], np.column_stack([scores, weights])])
+        logs, weights = weights, weights - mixture.log_density(scores)
+        pool = np.vstack([state["pool"], np.column_stack([scores, logs, weights])])
         return np.hstack([scores.astype(drawn.dtype), drawn]), weights, {"pool": pool}
 
     def refitted(state: Progress, pool: np.ndarray) -> Progress:
-        mixture, random = (
-            Mixture(state["centres"], state["roots"]),
-            run.random(2, int(state["round"])),
-        )
-        return mixture.refitted(pool[:, :-1], pool[:, -1], random)._asdict()
+        return _mixture(state).refitted(pool, run.random(2, int(state["round"])))._asdict()
 
     def advanced(state: Progress) -> Progress:
         if not state["is_fitted"]:
@@ -164,7 +167,11 @@ def sample(
             )
         return new | {"row": rows[:, -1], "weight": weight, "share": found.share(goal)}
 
-    first = Mixture(mode[None], np.linalg.cholesky(covariance)[None])._asdict()
-    first |= {"pool": np.zeros((0, k + 1)), "is_fitted": not k, "restarts": 0}
+    first = Mixture(mode[None], np.linalg.cholesky(covariance)[None], np.ones(1))._asdict()
+    first |= {"pool": np.zeros((0, k + 2)), "is_fitted": not k, "restarts": 0}
     state = run.rounds(lambda: first, advanced)
     return chains.thinned(state, run), chains.evidence(state["trace"])
+
+
+def _mixture(state: Progress) -> Mixture:
+    return Mixture(*(state[name] for name in Mixture._fields))
