@@ -62,7 +62,9 @@ class Space(eqx.Module):
         anchors = self.anchors[None] + moves_at_anchors.mT * self.inverse_length
         points = self.points[None] + moves.mT * self.inverse_length
         weights, anchors = _with_ones(residual.mT), anchors / _SMOOTHING
-        sums = in_blocks(lambda some: weights @ kernel_between(anchors, some), points / _SMOOTHING)
+        sums = in_blocks(
+            lambda some: weights @ gaussian_kernels(anchors, some), points / _SMOOTHING
+        )
         return (sums[:, :-1] / (sums[:, -1:] + 1e-3)).mT
 
     def bend(self, moves: Batch, z: Batch) -> Batch:
@@ -73,7 +75,7 @@ class Space(eqx.Module):
         """
         end, z = self.anchors[None] + moves.mT * self.inverse_length, z.mT * self.inverse_length
         middle, (samples, d, count) = end - z / 2, z.shape
-        kernel = kernel_between(middle, middle)
+        kernel = gaussian_kernels(middle, middle)
         momentum = self._solve(kernel, z)
         moments = _with_ones(middle)[:, :, None] * momentum[:, None]
         sums = (moments.reshape(samples, -1, count) @ kernel).reshape(moments.shape)
@@ -82,7 +84,7 @@ class Space(eqx.Module):
             (middle * velocity[:, k, None] - sums[:, :-1, k]) * momentum[:, k, None]
             for k in range(d)
         )
-        return ((momentum + force / 2) @ kernel_between(end, end) - velocity).mT
+        return ((momentum + force / 2) @ gaussian_kernels(end, end) - velocity).mT
 
     def _solve(self, kernel: Array, velocity: _Rows) -> _Rows:
         """`(kernel + ridge)⁻¹ velocity`, by conjugate gradients from the kernel at the start."""
@@ -151,7 +153,7 @@ def _projected(states: Batch, matrix: Array | None) -> Batch:
     )
 
 
-def kernel_between(one: _Rows, other: _Rows) -> Float[Array, "samples one other"]:
+def gaussian_kernels(one: _Rows, other: _Rows) -> Float[Array, "samples one other"]:
     # The squared distances are a matrix product, as XLA does not vectorise the plain differences.
     halves = [-sum(row**2 for row in jnp.split(x, x.shape[1], axis=1)) / 2 for x in (one, other)]
     left = _with_ones(jnp.concatenate([one, halves[0]], axis=1))

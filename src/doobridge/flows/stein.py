@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge.flows.encoding import kernel_between
+from doobridge.flows.encoding import gaussian_kernels
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.guides.reverse.noise import WhiteNoise
 from doobridge.guides.reverse.sampling import bridge_states, free_states, residuals
@@ -64,7 +64,7 @@ def stein_corrected(bridge: Bridge, length: float) -> Bridge:
 @compiled
 def _mean_kernel(points: Float[Array, "n points d"]) -> Array:
     def add(total: Array, rows: Array) -> tuple[Array, None]:
-        return total + kernel_between(rows, rows).sum(axis=0), None
+        return total + gaussian_kernels(rows, rows).sum(axis=0), None
 
     zeros = jnp.zeros((points.shape[1],) * 2, points.dtype)
     parts = points.mT.reshape(-1, _PART, *points.shape[:0:-1])
