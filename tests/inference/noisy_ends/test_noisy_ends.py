@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -100,24 +102,34 @@ def test_data_that_contradict_the_noise_are_met_within_it_or_refused():
         model.sample(100 * rough, n=256, noise=0.001, observed=seen)
 
 
-def test_without_weights_a_calibration_passes_right_paths_and_refuses_narrow_ones(monkeypatch):
+def test_without_weights_a_calibration_narrows_wide_paths_and_refuses_narrow_ones(monkeypatch):
     model, target, seen, *_ = gaussian_case(noise=0.02)
     monkeypatch.setattr(conditioned, "_corrected", lambda *_: iter(()))
-    evidence = model.sample(target, n=256, times=[1], noise=0.02, observed=seen).diagnostics
+    sample = partial(model.sample, target, n=1024, times=[1], noise=0.02, observed=seen)
+    evidence = (right := sample()).diagnostics
     assert evidence["z"] == pytest.approx(1, abs=3.5 * evidence["z_error"])
 
-    class Narrow(Proposal):
+    class Scaled(Proposal):
         def run(self, *arguments):
             found = super().run(*arguments)
             middle = found.states.mean(axis=1, keepdims=True)
-            return found._replace(states=middle + 0.6 * (found.states - middle))
+            return found._replace(states=middle + factor * (found.states - middle))
 
-    def narrow(*arguments, **keywords):
-        return Narrow(**vars(fit_guide(*arguments, **keywords)))
+    def scaled(*arguments, **keywords):
+        return Scaled(**vars(fit_guide(*arguments, **keywords)))
 
-    monkeypatch.setattr(guided_calibration, "fit_guide", narrow)
+    monkeypatch.setattr(guided_calibration, "fit_guide", scaled)
+    factor = 0.6
     with pytest.raises(db.InputError, match="times their own spread"):
-        model.sample(target, n=256, times=[1], noise=0.02, observed=seen)
+        sample()
+
+    factor = 1.6
+    monkeypatch.setattr(conditioned, "fit_guide_and_step", lambda *how: (scaled(*how), 0.0))
+    mended = sample()
+    assert mended.diagnostics["narrowed_to"] < 0.75
+    spreads = [paths.values.std(axis=0).mean() for paths in (mended, right)]
+    allowed = 3.5 * mended.diagnostics["z_error"] + 4 / np.sqrt(1024)
+    assert spreads[0] / spreads[1] == pytest.approx(1, abs=allowed)
 
 
 @pytest.mark.slow

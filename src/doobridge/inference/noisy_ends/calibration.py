@@ -18,16 +18,19 @@ _DIRECTIONS, _TRUTHS, _ROUNDS = 16, (4, 24), 3
 _DOUBTFUL, _FAILED = 2.0, 3.5
 
 
-def calibrate_guide(proposal: Proposal, random: np.random.Generator) -> tuple[float, float]:
-    """The RMS error of the truths in their draws' own deviations, which should be 1, and its
-    standard error.
+def calibrate_guide(proposal: Proposal, random: np.random.Generator) -> tuple[float, float, float]:
+    """The RMS error of the truths in their draws' own deviations, which should be 1; its standard
+    error; and the factor by which the draws must be narrowed about their mean.
+
+    A guide counts what is not linear as noise, and then makes up for it late, which widens the
+    ends. That can be undone where only ends are kept. Any other error is refused.
     """
     problem = replace(proposal.problem, has_detail=False, least_level=proposal.tolerance.level)
     solver, observation, squares = problem.solver, problem.observation, []
     truths = solver.ends(solver.solve(solver.draw(problem.paths, random))[-1])
     for truth in truths[np.isfinite(truths).all(axis=1)][: _TRUTHS[1]]:
         data = np.where(problem.seen, truth, 0)
-        data[problem.seen] += random.normal(0, problem.least_level * problem.unit)
+        data[problem.seen] += problem.unit * proposal.tolerance.draw(random)
         seen = replace(observation, values=data.reshape(solver.shape))
         fitted = fit_guide(
             replace(problem, observation=seen), random, like=proposal, rounds=_ROUNDS
@@ -37,13 +40,14 @@ def calibrate_guide(proposal: Proposal, random: np.random.Generator) -> tuple[fl
         mean, error = np.mean(scores := np.concatenate(squares)), np.sqrt(2 / len(scores))
         if len(squares) >= _TRUTHS[0] and abs(np.log(mean)) < _DOUBTFUL * error:
             break
-    if not abs(np.log(mean)) < _FAILED * error:
+    is_wide = np.log(mean) < -_DOUBTFUL * error and not solver.has_whole_paths
+    if not (is_wide or abs(np.log(mean)) < _FAILED * error):
         raise InputError(
             "the observation is too precise for so nonlinear a process: no weights can correct the "
             f"guided paths, and on simulated data their error is {np.sqrt(mean):.2f} times their "
             "own spread. Give a larger `noise`, or observe fewer points"
         )
-    return float(np.sqrt(mean)), float(error / 2)
+    return (score := float(np.sqrt(mean))), float(error / 2), score if is_wide else 1.0
 
 
 def _square_scores(errors: np.ndarray) -> np.ndarray:

@@ -97,6 +97,10 @@ class Tolerance:
         volume += np.log1p(self.slack / self.level**2).sum()
         return -(np.sum(misfits * self._solve(misfits), axis=1) + volume) / 2
 
+    def draw(self, random: np.random.Generator) -> Float[np.ndarray, " seen"]:
+        white = random.normal(0, self.level, len(self.axes))
+        return white + self.axes @ random.normal(0, self.slack**0.5)
+
     def excess(self, misfits: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """A draw of the part of each misfit that is not the observation's noise."""
         noise, detail = random.standard_normal((2, *misfits.shape))

@@ -136,7 +136,7 @@ def _corrected(
 def _uncorrected(
     proposal: Proposal, steps: np.ndarray, seed: int, random: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, dict[str, Any]]]:
-    score, error = calibrate_guide(proposal, random)
+    score, error, factor = calibrate_guide(proposal, random)
     size, kept = proposal.problem.paths // 2, []
     for particles in proposal.runs(Strategy.PLAIN, seed, 0, 0):
         finite = np.flatnonzero(np.isfinite(particles.log_weights))
@@ -144,9 +144,10 @@ def _uncorrected(
             raise DivergenceError(
                 "many guided paths left the range of finite numbers: give a larger `noise`"
             )
-        kept += list(_states(particles, particles.parents[:, finite], steps))
+        states = _states(particles, particles.parents[:, finite], steps)
+        kept += list(states - (1 - factor) * (states - states.mean(axis=0)))
         while len(kept) >= size:
-            yield np.array(kept[:size]), {"z": score, "z_error": error}
+            yield np.array(kept[:size]), {"z": score, "z_error": error, "narrowed_to": factor}
             del kept[:size]
 
 
