@@ -23,6 +23,7 @@ from doobridge.training.loop import Loop, Schedule
 from doobridge.training.regression import Regression, label_scale, rescaled
 
 # The loss weights each mode by one over its standard deviation, down to this share of the variance.
+# Equal weights add two points to the error of Burgers bridges, and one to a strong flow's.
 _FAINTEST = 0.003
 # Labels this small, in units of the auxiliary drift, are rounding error: that drift is exact.
 _EXACT = 1e-3

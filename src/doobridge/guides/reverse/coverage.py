@@ -70,6 +70,7 @@ def _tail(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The score beyond the last of three quantiles that lie one score apart.
 
     Their gaps keep shrinking or growing at one rate, so a value near a bound scores as far out.
+    On a straight line, a log-normal value ten deviations low would count as typical.
     """
     inner, outer = np.diff(knots, axis=0)
     beyond = ratio(np.maximum(values - knots[2], 0), outer)

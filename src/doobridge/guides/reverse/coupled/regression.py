@@ -36,8 +36,8 @@ _RIDGE = 1e-4
 # So they do where the variance is less than this many times what `r` has fed. Without that,
 # Burgers bridges have 30% too much variance.
 _DOUBT = 3.0
-# `η` has these shares of the largest noise, and of the largest that varies with the state.
-_FAINT, _BORROWED = 1e-5, 0.1
+# `η` has this share of the largest noise, so that `T` is finite in modes that have none.
+_FAINT = 1e-5
 # A mode is driven where a step's noise outweighs this share of the variance of `r`.
 _FEEDING = 0.1
 # A spread below this share of the way travelled is not resolved by float32.
@@ -200,7 +200,7 @@ def _fitted(
     made = contraction @ after @ contraction.mT + response @ feed @ response.mT + shared + shared.mT
     # Noise that a mode has only through the state is a product of Gaussians, with heavy tails.
     borrowed = np.sum(axes * (_product(varying, varying) @ axes), axis=1)
-    faint = _FAINT * spectrum.max() + _BORROWED * borrowed.max() or 1.0
+    faint = _FAINT * spectrum.max() or 1.0
     heavy = axes * np.minimum(ratio(borrowed, spectrum), 1)[:, None] ** 2 @ axes.mT
     gain = matrix_power(before - made, 0.5) @ (axes / np.sqrt(spectrum + faint)[:, None] @ axes.mT)
 
