@@ -33,7 +33,7 @@ def test_a_held_residual_moves_paths_far_less_than_the_residual_does(bridge, mon
         return sampling.bridge_states(bridge, ends, np.array([50]), WhiteNoise(KEY))
 
     usual = sampling._evaluations(bridge)
-    assert usual.sum() < 40
+    assert usual.sum() < 50
     every, held, never = map(halfway, (np.ones(100, bool), usual, np.zeros(100, bool)))
     # A lag of a twentieth of the time changes a smooth function of a diffusion by about its root.
     assert np.std(held - every) < 0.25 * np.std(never - every)

@@ -205,8 +205,9 @@ def _evaluations(bridge: Bridge) -> Bool[np.ndarray, " steps"]:
     Under steady noise it changes only with the strain, and with the log of the time.
     """
     law, settings = bridge.law, bridge.spec.settings
-    longest = law.steps // enough_steps(bridge.process, law.duration, law.steps)
-    longest = longest if settings.known_part and not settings.plain_steps else 1
+    # Half of a free path's long step, as its error is in the very part that is learned.
+    longest = law.steps // (2 * enough_steps(bridge.process, law.duration, law.steps))
+    longest = max(longest, 1) if settings.known_part and not settings.plain_steps else 1
     is_due, step = np.zeros(law.steps, bool), law.steps - 1
     while step >= 0:
         is_due[step] = True
