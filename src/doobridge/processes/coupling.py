@@ -12,7 +12,7 @@ from doobridge.numerics.formulas import spaced
 from doobridge.processes.base import Process, State
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator
-from doobridge.runtime.devices import compiled_once
+from doobridge.runtime.devices import compiled
 
 # The columns of the Jacobian that are looked at. A stencil is alike everywhere.
 _PROBES = 8
@@ -55,12 +55,12 @@ def whole_drift(process: Process, t: Array, x: State, grid: Grid) -> State:
     return drift - damping.mix((damping.rates, x)) if damping else drift
 
 
-@compiled_once
+@compiled
 def jacobian(process: Process, t: Array, x: State, grid: Grid) -> Float[Array, "values values"]:
     return jax.jacfwd(lambda x: whole_drift(process, t, x, grid))(x).reshape(x.size, x.size)
 
 
-@compiled_once
+@compiled
 def _slopes(
     process: Process, start: State, grid: Grid, duration: Array, dw: Array, chosen: Array
 ) -> Float[Array, "states probes values"]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from doobridge.domains import Grid
 from doobridge.processes.problem import Problem
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled_once
+from doobridge.runtime.devices import compiled
 
 # A share of the duration at which no ordinary coefficient vanishes by chance.
 _INNER_TIME = 0.37
@@ -81,7 +81,7 @@ def is_pointwise(problem: Problem) -> bool:
     return True
 
 
-@compiled_once
+@compiled
 def _evaluate(process: Structured, x: Array, grid: Grid, t: Array) -> Array:
     def pattern(shape: tuple[int, ...], phase: float) -> Array:
         # Not random numbers, so that a saved probe outlives any change of generator.

@@ -78,19 +78,6 @@ def compiled_along_paths(
     return run
 
 
-def compiled_once(function: Callable[..., Any], static: str | tuple[str, ...] = ()) -> Any:
-    """`compiled`, for a program that runs once or twice, so that its cost is that of compiling."""
-    quickly = compiled_along_paths(function, static)
-
-    @functools.wraps(function)
-    def run(*arguments: Any) -> Any:
-        # Only a whole program takes options.
-        is_part = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
-        return (function if is_part else quickly)(*arguments)
-
-    return run
-
-
 @functools.cache
 def _is_known(option: tuple[str, Any]) -> bool:
     """XLA's options come and go."""

@@ -18,7 +18,7 @@ from doobridge.processes.probe import is_pointwise
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, path_keys, random_key
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled_once
+from doobridge.runtime.devices import compiled
 
 # Enough to give a share of the variance to about a fifth of itself.
 _DRAWS = 64
@@ -138,7 +138,7 @@ def _unresolved(problem: Problem) -> Callable[[Shape], float]:
     return unresolved
 
 
-@compiled_once
+@compiled
 def _draws(process: Structured, x: Array, grid: Grid, times: Array, key: PRNGKeyArray) -> Array:
     keys = path_keys(key, jnp.arange(len(times)))
     dw, bases = jax.vmap(lambda key: increment(process, key, grid, x.shape[-1]))(keys)

@@ -27,7 +27,7 @@ from doobridge.processes.coupling import is_coupled
 from doobridge.processes.natural_bounds import state_space
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, path_keys, random_key, step_key
-from doobridge.runtime.devices import compiled_once
+from doobridge.runtime.devices import compiled_loop
 
 # The operator learns what these leave of the variance, a few percent.
 _PATHS = 512
@@ -113,7 +113,7 @@ def _retained(product: np.ndarray, square: np.ndarray, scatter: np.ndarray) -> n
     return np.clip(1 + trust * (ratio(product, square) - 1), 0, 2)
 
 
-@partial(compiled_once, static="steps")
+@partial(compiled_loop, static="steps")
 def _pilot(dynamics: Dynamics, key: PRNGKeyArray, steps: int) -> tuple[Array, tuple[Array, ...]]:
     dt, known = dynamics.dt, dynamics.process.known_variance()
 

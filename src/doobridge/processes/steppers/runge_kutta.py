@@ -11,7 +11,7 @@ from doobridge.domains import Grid
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.steppers.confinement import clipped, reflected
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled_once
+from doobridge.runtime.devices import compiled
 
 # Below this exponent the weights' recurrence would cancel, and their series is summed.
 _SMALL, _TERMS = 0.5, 8
@@ -27,7 +27,7 @@ def noise_free_path(
     return runge_kutta(process, start, grid, dt / 2, still, bounds)
 
 
-@compiled_once
+@compiled
 def runge_kutta(
     process: Structured, start: Array, grid: Grid, h: Array, nudges: Array, bounds: Bounds | None
 ) -> Array:

@@ -25,7 +25,7 @@ from doobridge.numerics.formulas import total
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.problem import Problem
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled_once
+from doobridge.runtime.devices import compiled
 
 States = Float[Array, "values paths"]
 Noises = Float[Array, "noises paths"]
@@ -318,7 +318,7 @@ def _each(function: Callable[..., Array], t: Array, *columns: Array) -> Any:
     return jax.vmap(function, axes, -1)(t, *columns)
 
 
-@compiled_once
+@compiled
 def _sizes(splitting: Splitting, z: States) -> Float[Array, "2 values paths"]:
     t = jnp.asarray(0.37)
     return jnp.stack([jnp.abs(splitting.drift(t, z)), splitting.diffusion(t, z) ** 0.5])
