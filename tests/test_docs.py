@@ -27,8 +27,9 @@ def marked(page):
 
 @pytest.mark.parametrize("page", [marked(page) for page in PAGES if blocks(page, "python")])
 def test_the_examples_run(page, run, monkeypatch):
-    """Without training, which other tests and the benchmark measure."""
-    monkeypatch.setattr(db, "fit", partial(db.fit, iterations=0, far_targets=False))
+    """Without training, which other tests and the benchmark measure, unless the page needs it."""
+    if page != "docs/double-well.md":
+        monkeypatch.setattr(db, "fit", partial(db.fit, iterations=0, far_targets=False))
     exec("\n".join(blocks(page, "python")), {})
 
 
