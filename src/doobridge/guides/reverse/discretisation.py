@@ -88,11 +88,13 @@ class DrivenModes(NamedTuple):
     """The modes that the noise drives, for a process with a stiff drift.
 
     The exact `G` steers the others by a feedback of high gain, and a learned one overshoots. So the
-    operator runs on `grid`, and reads the state through `projector` if there is one.
+    operator runs on `grid` and reads the state through `projector`. If `is_closed`, so is its
+    output.
     """
 
     grid: Shape
-    projector: Float[np.ndarray, "points points"] | None = None
+    projector: Float[np.ndarray, "points points"]
+    is_closed: bool
 
 
 class Scheme(ABC):

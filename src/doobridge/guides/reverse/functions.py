@@ -2,6 +2,7 @@
 
 from typing import Any, final
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -18,9 +19,10 @@ _RIDGE = 0.1
 
 @final
 class FunctionEncoding(Encoding):
-    """The operator reads `projector z`."""
+    """The operator reads `projector z`. If `is_closed`, its output is projected too."""
 
     projector: Float[Array, "points points"] | None = None
+    is_closed: bool = eqx.field(static=True, default=False)
 
     @property
     def count(self) -> int:
@@ -32,12 +34,15 @@ class FunctionEncoding(Encoding):
     def channels(
         self, z: Batch, shift: Batch | None, instant: Instant, inverse_reach: Array
     ) -> list[Channels]:
-        state = self.restricted(z).transpose(1, 2, 0)
-        state = state if self.projector is None else jnp.tensordot(self.projector, state, 1)
+        state = self._projected(self.restricted(z).transpose(1, 2, 0))
         return standardised(state, instant, inverse_reach)
 
     def decoded(self, output: Channels, z: Batch, shift: Batch | None, instant: Instant) -> Batch:
+        output = self._projected(output) if self.is_closed else output
         return self.extended(output.transpose(2, 0, 1))
+
+    def _projected(self, state: Channels) -> Channels:
+        return state if self.projector is None else jnp.tensordot(self.projector, state, 1)
 
 
 @final
@@ -63,7 +68,7 @@ class FunctionGeometry(Geometry):
         ways: Any = None, None
         if grid != modes.grid:
             ways = domain.transfer(grid, modes.grid), domain.transfer(modes.grid, grid)
-        return FunctionEncoding(modes.grid, ways[0], ways[1], modes.projector)  # type: ignore[arg-type]
+        return FunctionEncoding(modes.grid, ways[0], ways[1], modes.projector, modes.is_closed)  # type: ignore[arg-type]
 
     def forward_references(
         self, target: np.ndarray, smooth: np.ndarray, deviation: np.ndarray

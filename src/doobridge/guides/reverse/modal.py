@@ -219,7 +219,7 @@ class ModalScheme(Scheme):
         damping, grid = problem.equation.damping(problem.grid), problem.grid.shape
         if not damping:
             return None
-        return DrivenModes(grid, _projector(damping, self.driven, grid))
+        return DrivenModes(grid, _projector(damping, self.driven, grid), is_closed=False)
 
     def check_same_law(self, problem: Problem, law: AuxiliaryLaw) -> None:
         pass

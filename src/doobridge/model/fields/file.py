@@ -10,7 +10,7 @@ from doobridge.guides.reverse.auxiliary import AuxiliaryBridge
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.guides.reverse.coupled.scheme import CoupledScheme
 from doobridge.guides.reverse.coverage import Coverage
-from doobridge.guides.reverse.discretisation import Scheme
+from doobridge.guides.reverse.discretisation import DrivenModes, Scheme
 from doobridge.guides.reverse.law import TABLES, AuxiliaryLaw
 from doobridge.guides.reverse.modal import ModalScheme
 from doobridge.guides.reverse.specification import Specification
@@ -49,7 +49,7 @@ def _arrays_of(bridge: Bridge) -> dict[str, Any]:
     if (bounds := bridge.law.bounds) is not None:
         arrays["bounds"] = np.stack([bounds.low, bounds.high])
     if isinstance(scheme := bridge.auxiliary.scheme, CoupledScheme):
-        arrays["operator_grid"] = scheme.operator_grid
+        arrays |= {"projector": scheme.modes.projector, "operator_grid": scheme.modes.grid}
     elif isinstance(scheme, ModalScheme):
         arrays["driven"] = scheme.driven
     arrays |= {"stein": bridge.stein, "target": bridge.target}
@@ -70,8 +70,9 @@ def _restored(spec: Specification, arrays: Arrays, evidence: Evidence | None) ->
         controls = (jax.device_put(arrays["control"]),)
         process = Controlled(process, process.on_stored_basis(arrays), controls, problem.duration)
     scheme: Scheme
-    if "operator_grid" in arrays:
-        scheme = CoupledScheme(tuple(arrays["operator_grid"].tolist()))
+    if "projector" in arrays:
+        grid = tuple(arrays["operator_grid"].tolist())
+        scheme = CoupledScheme(DrivenModes(grid, arrays["projector"], is_closed=True))
     else:
         scheme = ModalScheme(arrays["driven"].item())
     law = law_of(spec, arrays)

@@ -29,6 +29,9 @@ from doobridge.validation import limits
 _CURVATURE, _LEAST_STEPS, _MOST_CUTS = 0.02, 50, 4
 # A curvature below this is rounding error.
 _STRAIGHT = 1e-4
+# The noise in a mode, beside that in the loudest, below which the operator leaves it alone.
+# With all modes, Burgers bridges have 8% too much variance, and not 6%.
+_SEEN = 1e-3
 # The share of a step's noise that a coarser grid must hold to do for the operator.
 _HELD = 0.7
 # A spread that differs by more than this factor between grids is that of another law.
@@ -41,9 +44,9 @@ _OnGrid = tuple[CoupledDiscretisation, np.ndarray]
 @final
 @dataclass(frozen=True, eq=False)
 class CoupledScheme(Scheme):
-    """What is left to learn is smooth, so `operator_grid` may be coarser than training's."""
+    """What is left to learn is smooth, so the grid of `modes` may be coarser than training's."""
 
-    operator_grid: Shape
+    modes: DrivenModes
     # Measuring takes seconds and always gives the same, so each grid and step is measured once.
     _memo: dict[tuple[Shape, int], _OnGrid] = field(default_factory=dict, repr=False)
 
@@ -61,7 +64,7 @@ class CoupledScheme(Scheme):
         tables = np.zeros_like(std), diffusion, std
         law = AuxiliaryLaw(problem.duration, *tables, is_damped=True, bounds=bounds)
         memo = {(problem.grid.shape, law.steps): (discretisation, std)}
-        return law, cls(_operator_grid(rows, problem.grid), memo)
+        return law, cls(_driven_modes(rows, problem.grid), memo)
 
     def discretised(
         self, problem: Problem, law: AuxiliaryLaw, settings: Settings, has_many_starts: bool
@@ -70,7 +73,7 @@ class CoupledScheme(Scheme):
         return replace(self._on(problem, law)[0], residual_gain=jax.device_put(gain))
 
     def driven_modes(self, problem: Problem) -> DrivenModes:
-        return DrivenModes(self.operator_grid)
+        return self.modes
 
     def check_same_law(self, problem: Problem, law: AuxiliaryLaw) -> None:
         own, trained = (np.linalg.norm(std, axis=0) for std in (self._on(problem, law)[1], law.std))
@@ -118,15 +121,19 @@ def _measure(
     ), rows
 
 
-def _operator_grid(rows: list[Measured], grid: Grid) -> Shape:
-    """The coarser of two grids, if that holds the noise."""
+def _driven_modes(rows: list[Measured], grid: Grid) -> DrivenModes:
+    """On the coarser of two grids, if that holds the noise."""
     domain, d = grid.domain, len(rows[0].std)
-    if not domain.has_every_grid:
-        return grid.shape
     # Each time counts alike, and each component by the share of its spread that its noise makes.
     kicks = np.array([ratio(row.kicks.reshape(len(row.kicks), -1, d), row.std) for row in rows])
     kicks = ratio(kicks, np.sqrt(np.mean(kicks**2, axis=(1, 2, 3), keepdims=True)))
-    kicks, largest = kicks.reshape(-1, *kicks.shape[2:]), domain.training_sizes[-domain.axes]
-    coarse, fine = (tuple(min(size, own) for own in grid.shape) for size in (largest // 2, largest))
-    held = kicks if coarse == grid.shape else domain.transfer(grid.shape, coarse)(kicks)
-    return coarse if np.mean(held**2) > _HELD * np.mean(kicks**2) else fine
+    coarse = kicks = kicks.reshape(-1, *kicks.shape[2:])
+    shape, largest = grid.shape, domain.training_sizes[-domain.axes]
+    for size in (largest // 2, largest) if domain.has_every_grid else ():
+        shape = tuple(min(size, own) for own in grid.shape)
+        coarse = kicks if shape == grid.shape else domain.transfer(grid.shape, shape)(kicks)
+        if np.mean(coarse**2) > _HELD * np.mean(kicks**2):
+            break
+    spectrum, axes = np.linalg.eigh(np.tensordot(coarse, coarse, ([0, 2], [0, 2])))
+    seen = axes[:, spectrum >= _SEEN * spectrum[-1]]
+    return DrivenModes(shape, (seen @ seen.T).astype(np.float32), is_closed=True)
