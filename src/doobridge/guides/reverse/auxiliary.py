@@ -82,9 +82,7 @@ class AuxiliaryBridge:
     def problem_on(self, grid: Shape) -> Problem:
         """The problem that is simulated on that grid."""
         problem = self.spec.problem
-        return replace(
-            problem.on(grid), process=self.process, start=self.state_on(problem.start, grid)
-        )
+        return replace(problem, process=self.process, start=self.state_on(problem.start, grid))
 
     def state_on(self, state: np.ndarray, grid: Shape) -> np.ndarray:
         """Within the bounds, which interpolation may overshoot."""

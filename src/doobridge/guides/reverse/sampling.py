@@ -179,7 +179,8 @@ def _filled(
     scale = None if frame.discretisation.dynamics.level is None else frame.local_scale(kept)
 
     def moves(paths: np.ndarray) -> np.ndarray:
-        return run(paths, kept) if scale is None else run(paths, kept) * scale
+        deviations = run(paths, kept)
+        return deviations if scale is None else deviations * scale
 
     collect(moves, out, frame.centre(steps), rows, advice=advice, progress=progress)
     return clip_in_place(bridge.law.bounds, out)
