@@ -24,22 +24,35 @@ def papilio(data):
 def butterflies(options):
     heading(
         "doobridge bridge --n 64 --no-align",
-        *("pair", "points", "residual", "paths with no crossing", "GB", "yardsticks", "second run"),
+        *(
+            "pair",
+            "points",
+            "residual",
+            "paths with no crossing",
+            "GB",
+            "yardsticks",
+            "another pair",
+        ),
         "sample, second run",
     )
     outlines, species = papilio(options.data)
     paper = options.data / "paper_butterfly_pair"
-    pairs = {f"{species[i]} → {species[j]}": outlines[[i, j]] for i, j in ((0, 1), (4, 26))}
-    pairs["the paper's"] = [np.load(paper / f"{name}_pts.npy") for name in ("tom", "honrathi")]
-    for name, pair in pairs.items():
+    # Each with the other pair of the second run.
+    chosen = {(0, 1): [10, 30], (4, 26): [17, 9]}
+    pairs = {
+        f"{species[i]} → {species[j]}": outlines[[i, j, *more]] for (i, j), more in chosen.items()
+    }
+    own = [np.load(paper / f"{name}_pts.npy") for name in ("tom", "honrathi")]
+    pairs["the paper's"] = [*own, *own[::-1]]
+    for name, shapes in pairs.items():
         with tempfile.TemporaryDirectory() as scratch:
-            files = [Path(scratch, f"{end}.npy") for end in ("start", "target")]
-            for file, shape in zip(files, pair, strict=True):
+            files = [Path(scratch, f"{k}.npy") for k in range(4)]
+            for file, shape in zip(files, shapes, strict=True):
                 np.save(file, shape)
-            flags = "--n", 64, "--no-align", "--out", scratch
-            cache = str(Path(scratch, "cache"))
-            (memory, cost), (_, again) = (
-                run_command("bridge", *files, *flags, cache=cache) for _ in range(2)
+            flags, cache = ("--n", 64, "--no-align", "--out"), str(Path(scratch, "cache"))
+            memory, cost = run_command("bridge", *files[:2], *flags, scratch, cache=cache)
+            _, again = run_command(
+                "bridge", *files[2:], *flags, Path(scratch, "other"), cache=cache
             )
             saved = Path(scratch, "model.bridge"), files[1], "--out", Path(scratch, "more")
             sampling = [run_command("sample", *saved, "--n", 32, cache=cache)[1] for _ in range(2)]

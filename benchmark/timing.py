@@ -14,7 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
-_PROJECT = Path(__file__).resolve().parents[1]
+import doobridge
+
+# So that a command finds the benchmark's processes, and the package that is measured here.
+_PATH = os.pathsep.join(
+    str(Path(file).resolve().parents[1]) for file in (__file__, doobridge.__file__)
+)
 
 
 @jax.jit
@@ -102,7 +107,7 @@ def run_command(*arguments, cache=None):
     """The peak GB and the yardsticks of a command. `cache` is a folder of compiled code."""
     command, peak = [sys.executable, "-m", "doobridge", *map(str, arguments)], 0
     with tempfile.TemporaryDirectory() as empty, Measured(cold=False) as cost:
-        own = {"JAX_COMPILATION_CACHE_DIR": cache or empty, "PYTHONPATH": str(_PROJECT)}
+        own = {"JAX_COMPILATION_CACHE_DIR": cache or empty, "PYTHONPATH": _PATH}
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         child = psutil.Popen(command, env=os.environ | own, **quiet)
         # Not the child's own record of its peak, which starts from this process's size.

@@ -128,9 +128,13 @@ def write_paths(
                 moments = Moments.of(block) if moments is None else moments + Moments.of(block)
             if is_outline:
                 untangled, crossing = untangled + block.untangled, crossing + _crossing(block)
-            drawn += map(np.copy, block.values[: int(np.clip(room, 2, _DRAWN_PATHS)) - len(drawn)])
+            if len(
+                some := block.values[: int(np.clip(room, 2, _DRAWN_PATHS)) - sum(map(len, drawn))]
+            ):
+                # A view would keep its whole block alive.
+                drawn.append(some if len(some) == len(block.values) else some.copy())
 
-    first, files = db.Paths(block.times, np.array(drawn)), {}
+    first, files = db.Paths(block.times, drawn[0] if len(drawn) == 1 else np.vstack(drawn)), {}
     if moments is not None and is_solid:
         files = meshes.series("meshes.pvd", moments, first.values[0], faces)
     if moments is not None and keeping.summaries_only:

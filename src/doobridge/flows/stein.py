@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from doobridge.flows.encoding import gaussian_kernels
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.guides.reverse.noise import WhiteNoise
-from doobridge.guides.reverse.sampling import bridge_states, free_states, residuals
+from doobridge.guides.reverse.sampling import bridge_states, residuals, rough_free_states
 from doobridge.numerics.formulas import spaced
 from doobridge.processes.randomness import Stream, random_key
 from doobridge.runtime.devices import compiled
@@ -30,7 +30,6 @@ def stein_corrected(bridge: Bridge, length: float) -> Bridge:
 
     Those of `bridge` are zero.
     """
-
     grid, steps, d = (
         bridge.spec.training_grid,
         spaced(bridge.law.steps + 1, _TIMES),
@@ -38,7 +37,7 @@ def stein_corrected(bridge: Bridge, length: float) -> Bridge:
     )
     # The residual is mostly quadratic, so in antithetic pairs its product with `z` cancels.
     noises = [WhiteNoise(random_key(bridge.spec.seed, Stream.SURVEY, 5, k), True) for k in (0, 1)]
-    free = free_states(bridge, grid, _FREE_PATHS, steps, noises[0])
+    free = rough_free_states(bridge, _FREE_PATHS, _TIMES - 1, noises[0])
     # The operator will act on its own bridges, which are a little rougher than free paths.
     bridged = bridge_states(bridge, free[:_BRIDGES, -1], steps, noises[1])
     free, states = (x.reshape(len(x), len(steps), -1, d).swapaxes(0, 1) for x in (free, bridged))

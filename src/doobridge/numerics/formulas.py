@@ -29,9 +29,8 @@ def matrix_power(matrices: np.ndarray, exponent: float, ridge: float = 0.0) -> n
 
 
 def gaussian_kernel(points: np.ndarray, others: np.ndarray, length: float) -> np.ndarray:
-    from scipy.spatial.distance import cdist
-
-    return np.exp(-cdist(points / length, others / length, "sqeuclidean") / 2)
+    axes = zip(np.transpose(points) / length, np.transpose(others) / length, strict=True)
+    return np.exp(sum(np.subtract.outer(*axis) ** 2 for axis in axes) / -2, dtype=float)
 
 
 def flattened(stack: np.ndarray) -> np.ndarray:

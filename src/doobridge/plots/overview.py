@@ -88,7 +88,8 @@ def overview(
 
 def _draw_gaps(axes: Axes, times: np.ndarray, values: np.ndarray) -> None:
     for end, colour in ((0, START), (-1, TARGET)):
-        gaps = [np.sqrt(np.sum((path - path[end]) ** 2, axis=2).mean(axis=1)) for path in values]
+        moves = ((path - path[end]).reshape(len(path), -1) for path in values)
+        gaps = [np.sqrt(np.einsum("tv,tv->t", move, move) / values.shape[2]) for move in moves]
         low, median, high = np.quantile(gaps, [0.05, 0.5, 0.95], axis=0)
         axes.fill_between(times, low, high, color=colour, alpha=0.2, linewidth=0)
         axes.plot(times, median, color=colour)

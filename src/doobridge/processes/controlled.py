@@ -57,6 +57,9 @@ class Controlled(Structured):
     def known_variance(self) -> float | None:
         return self.free.known_variance()
 
+    def has_ito_correction(self) -> bool:
+        return self.free.has_ito_correction()
+
     def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
         free, near = self.free.recentred(start)
         return replace(self, free=free, driver=self.driver.recentred(start)[0]), near

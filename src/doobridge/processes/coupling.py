@@ -1,6 +1,7 @@
 """Whether a drift ties the points of a field to each other, as finite differences do."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from doobridge.numerics.formulas import spaced
 from doobridge.processes.base import Process, State
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled, compiled_probe
 
 # The columns of the Jacobian that are looked at. A stencil is alike everywhere.
 _PROBES = 8
@@ -60,7 +61,7 @@ def jacobian(process: Process, t: Array, x: State, grid: Grid) -> Float[Array, "
     return jax.jacfwd(lambda x: whole_drift(process, t, x, grid))(x).reshape(x.size, x.size)
 
 
-@compiled
+@partial(compiled_probe, passes=32)
 def _slopes(
     process: Process, start: State, grid: Grid, duration: Array, dw: Array, chosen: Array
 ) -> Float[Array, "states probes values"]:

@@ -18,7 +18,7 @@ from doobridge.processes.base import Process
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, generator
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled_probe
 
 # Each zoom narrows a level 128 times, so five reach float32's resolution.
 _LEVELS, _ZOOMS, _MOST_DIPS = 256, 5, 4
@@ -117,7 +117,7 @@ def _zoomed(measure: Callable[[np.ndarray], np.ndarray], near: float, far: float
     return short if abs(short - levels[index]) < 3e-7 * abs(short) else float(levels[index])
 
 
-@compiled
+@partial(compiled_probe, passes=32 * _LEVELS)
 def _at_levels(
     process: Process,
     start: Array,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float
 from doobridge.domains import Grid
 from doobridge.processes.problem import Problem
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled_probe
 
 # A share of the duration at which no ordinary coefficient vanishes by chance.
 _INNER_TIME = 0.37
@@ -81,7 +82,7 @@ def is_pointwise(problem: Problem) -> bool:
     return True
 
 
-@compiled
+@partial(compiled_probe, passes=64)
 def _evaluate(process: Structured, x: Array, grid: Grid, t: Array) -> Array:
     def pattern(shape: tuple[int, ...], phase: float) -> Array:
         # Not random numbers, so that a saved probe outlives any change of generator.

@@ -38,6 +38,10 @@ class Structured(Process):
         """Whether `f = 0` and the diagonal of `a` is constant."""
         return not self.has_drift and self.known_variance() is not None
 
+    def has_ito_correction(self) -> bool:
+        """Whether `Σₖ ∇gₖ · gₖ` may differ from zero, on any one basis."""
+        return True
+
     def strain_rate(self) -> float:
         """The variance per unit time of the relative change that steady noise makes in itself."""
         return 0.0

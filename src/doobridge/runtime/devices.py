@@ -16,6 +16,11 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 _AXIS, _BLOCK = "paths", 2048
+_LEVEL, _NEW_EMITTERS = "xla_backend_optimization_level", "xla_cpu_use_fusion_emitters"
+_YNNPACK = "xla_cpu_experimental_ynn_fusion_type"
+_HAS_OLD_EMITTERS = jax.__version_info__ < (0, 11)
+# Unoptimised code gets through this many values in about the time that optimising it takes.
+_BRIEF = 2**21
 
 Tree = TypeVar("Tree")
 
@@ -41,27 +46,46 @@ def compiled_loop(function: Callable[..., Any], static: str | tuple[str, ...] = 
 
     On a CPU, LLVM's higher levels add half to the time to compile it, and make it no faster.
     """
-    lighter = compiled(function, static, {"xla_backend_optimization_level": 1})
-    usual = compiled(function, static)
-    return functools.wraps(function)(
-        lambda *arguments: (usual if is_accelerated() else lighter)(*arguments)
-    )
+    return _with_cpu_options(function, static, {_LEVEL: 1})
 
 
 def compiled_along_paths(
     function: Callable[..., Any], static: str | tuple[str, ...] = (), is_wide: bool = False
 ) -> Any:
-    """`compiled_loop`, for small states with the paths last. Several threads may call it.
+    """`compiled_loop`, for small states with the paths last.
 
     On a CPU, XLA hands sums to YNNPACK. For these shapes that is half as fast, and in jaxlib 0.10.2
     it gave wrong sums of broadcast products. XLA's older emitters compile them in half the time,
     unless the program `is_wide`, as a gradient is.
     """
-    options = {
-        "xla_backend_optimization_level": 1,
-        "xla_cpu_experimental_ynn_fusion_type": "",
-        "xla_cpu_use_fusion_emitters": is_wide or jax.__version_info__ >= (0, 11),
-    }
+    options = {_LEVEL: 1, _YNNPACK: "", _NEW_EMITTERS: is_wide or not _HAS_OLD_EMITTERS}
+    return _with_cpu_options(function, static, options)
+
+
+def compiled_probe(
+    function: Callable[..., Any], passes: int, static: str | tuple[str, ...] = ()
+) -> Any:
+    """`compiled`, for a program whose whole use is about `passes` over its largest argument.
+
+    If that is little work, optimising the code would take several times as long as running it.
+    """
+    usual = compiled(function, static)
+    plain = _with_cpu_options(function, static, {_LEVEL: 0, _NEW_EMITTERS: not _HAS_OLD_EMITTERS})
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        leaves = jax.tree.leaves(arguments)
+        is_inner = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+        is_brief = passes * max(map(np.size, leaves)) <= _BRIEF
+        return (plain if is_brief and not is_inner else usual)(*arguments)
+
+    return run
+
+
+def _with_cpu_options(
+    function: Callable[..., Any], static: str | tuple[str, ...], options: dict[str, Any]
+) -> Any:
+    """The device is asked for at the first call, which several threads may make at once."""
 
     @functools.cache
     def program() -> Any:

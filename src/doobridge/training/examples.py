@@ -15,10 +15,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from doobridge.guides.reverse.coupled.discretisation import CoupledDiscretisation
+from doobridge.guides.reverse.dynamics import Dynamics
 from doobridge.guides.reverse.law import AuxiliaryLaw
 from doobridge.guides.reverse.modal import ModalDiscretisation
 from doobridge.guides.reverse.population import Population
 from doobridge.numerics.formulas import ratio
+from doobridge.processes.base import State
 from doobridge.processes.randomness import normal as draw_normal
 from doobridge.processes.randomness import path_keys, step_key
 from doobridge.processes.simulation import enough_steps
@@ -28,6 +30,8 @@ from doobridge.runtime.devices import compiled_loop, is_accelerated, mapped
 _PAIRS_IN_GROUP, _PAIRS_ON_PATH = 64, 3
 # Weights are clipped here, so that a few paths cannot take over a batch.
 _LOG_WEIGHT = 2.0
+# A trace from this many probes keeps a thirtieth of the variance of one from a single probe.
+_PROBES = 32
 
 
 class Examples(NamedTuple):
@@ -217,9 +221,35 @@ def _group(
         zeros = jnp.zeros((2, *dynamics.shape), jnp.float32)
         first = zeros, zeros, surprise, jnp.zeros(2, jnp.float32)
         before, z, _, log_weight = jax.lax.fori_loop(0, count, step, first)
-        return z, jax.vmap(discretisation.label, (None, 0, 0))(last, before, z), log_weight
+        label = jax.vmap(discretisation.label, (None, 0, 0))(last, before, z)
+        if not damping:
+            row, moved = discretisation.at(last), reflection[count - 1, 0].squeeze()
+            gain = ratio((moved * row.noise_gain) ** 2, row.residual_gain, xp=jnp)
+            label -= (gain * _milstein(dynamics, last, z.mean(axis=0), surprise, basis))[None]
+        return z, label, log_weight
 
     return jax.vmap(pair)(keys)
+
+
+def _milstein(dynamics: Dynamics, i: Array, z: State, dw: Array, basis: Array) -> State:
+    """`(∇g · g dw) dw` less its mean over `dw`: Milstein's term, which has mean zero at any `z`.
+
+    The mean is a trace. It is exact for a few noises, and estimated from random signs for many.
+    """
+
+    def term(dw: Array) -> tuple[State, State]:
+        noise = partial(dynamics.noise, i, dw=dw, basis=basis)
+        return jax.jvp(noise, (z,), (noise(z),))
+
+    if not dynamics.process.has_ito_correction():
+        return term(dw)[1]
+    groups = np.arange(dw.size) % _PROBES == np.arange(min(dw.size, _PROBES))[:, None]
+    probes = groups.reshape(-1, *dw.shape) * jnp.sign(dw)[None]
+    kicks, terms = jax.vmap(term)(jnp.concatenate([dw[None], probes]))
+    mean, variance = terms[1:].sum(axis=0), jnp.sum(kicks[1:] ** 2, axis=0)
+    # Beside a bound the noise changes within a step by more than its slope says.
+    trust = ratio(variance, variance + dynamics.dt * mean**2, xp=jnp)
+    return jnp.nan_to_num(trust * (terms[0] - mean), posinf=0, neginf=0)
 
 
 @compiled_loop

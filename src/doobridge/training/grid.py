@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from doobridge.processes.probe import is_pointwise
 from doobridge.processes.problem import Problem
 from doobridge.processes.randomness import Stream, path_keys, random_key
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled_probe
 
 # Enough to give a share of the variance to about a fifth of itself.
 _DRAWS = 64
@@ -138,7 +139,7 @@ def _unresolved(problem: Problem) -> Callable[[Shape], float]:
     return unresolved
 
 
-@compiled
+@partial(compiled_probe, passes=_DRAWS)
 def _draws(process: Structured, x: Array, grid: Grid, times: Array, key: PRNGKeyArray) -> Array:
     keys = path_keys(key, jnp.arange(len(times)))
     dw, bases = jax.vmap(lambda key: increment(process, key, grid, x.shape[-1]))(keys)

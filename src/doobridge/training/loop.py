@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, final
@@ -23,10 +24,12 @@ from doobridge.training.checkpoint import Checkpoint
 # A short linear warm-up and a linear decay, over the percent of the training that is done.
 _RATE = optax.join_schedules([optax.linear_schedule(0, 1, 3), optax.linear_schedule(1, 0, 97)], [3])
 
-# The rounds after which the loss is near enough to its end to tell how long to go on.
-_TRIAL = 2
+# The rounds whose batches are made side by side, as a simulation keeps little more than a core
+# busy.
+_AHEAD = 2
 
 _Learner = tuple[Operator, optax.OptState]
+_Share = Callable[[Any, float], float]
 
 
 class Schedule(NamedTuple):
@@ -92,13 +95,13 @@ class Loop:
         operator: Operator,
         batches: Callable[[int], Any],
         diverged: float = np.inf,
-        share_needed: Callable[[float], float] = lambda loss: 1.0,
+        share_needed: _Share = lambda batches, loss: 1.0,
     ) -> Operator:
-        """`batches(k)` makes round `k`'s, in a second thread while the round before it runs.
+        """`batches(k)` makes round `k`'s, in other threads while the rounds before it run.
 
         They must depend on `k` alone, so that training can resume at any round. A median loss above
-        `diverged` is an error. `share_needed`, given an early round's mean loss, says what share of
-        the rounds to run; the schedule is shortened to match.
+        `diverged` is an error. `share_needed`, given some early batches and their mean loss, says
+        what share of the rounds to run; the schedule is shortened to match.
         """
         # The first batches stand for the process, the start and the seed.
         checkpoint = Checkpoint(self.checkpoints, (fresh := batches(0), operator, self.schedule))
@@ -107,21 +110,32 @@ class Loop:
         fresh, task = (batches(done), "resuming") if done else (fresh, self.task)
         rounds, length = int(rounds), self.schedule.iterations // self.rounds
 
-        with workers(1) as background:
+        coming: dict[int, Future] = {}
+        with workers(_AHEAD) as background:
             for index in track(range(done, self.rounds), task, self.rounds - done, self.progress):
                 if index >= rounds:
                     continue  # so that the progress bar fills
-                coming = background.submit(batches, index + 1) if index + 1 < rounds else None
+                # Until the first round is over, only one more is sure to be needed.
+                for later in range(index + 1, min(index + 1 + (_AHEAD if index else 1), rounds)):
+                    coming[later] = coming.get(later) or background.submit(batches, later)
                 schedule = Schedule(self.schedule.peak, rounds * length)
                 learner, losses = objective.round(learner, schedule, fresh)
                 _refuse_above(diverged, losses)
-                if index + 1 == _TRIAL < rounds:
-                    needed = math.ceil(rounds * share_needed(float(np.mean(np.asarray(losses)))))
-                    rounds = int(np.clip(needed, _TRIAL + 1, rounds))
+                if index == 0 and rounds > 2:
+                    rounds = max(
+                        math.ceil(rounds * _of_second_half(share_needed, losses, fresh)), 2
+                    )
                 checkpoint.save(index + 1, (learner, np.int32(rounds)), index + 1 == rounds)
-                fresh = coming.result() if coming else None
+                fresh = coming.pop(index + 1).result() if index + 1 < rounds else None
         # Back on one device, from wherever training ran.
         return jax.device_put(jax.device_get(learner[0]))
+
+
+def _of_second_half(share_needed: _Share, losses: Array, batches: Any) -> float:
+    """By then the loss is near enough to its end to tell how long to go on."""
+    late = jax.tree.map(lambda rows: np.asarray(rows)[len(rows) // 2 :], (batches, losses))
+    share = share_needed(late[0], float(late[1].mean()))
+    return share if share < 1 else 1.0
 
 
 def _refuse_above(limit: float, losses: Array) -> None:

@@ -56,12 +56,25 @@ class Regression(Objective):
 
 def label_scale(pairs: Examples, std: Float[np.ndarray, "steps d"]) -> Float[np.ndarray, " d"]:
     """The size of what an antithetic pair does not cancel, which bounds what there is to learn."""
+    mean, apart = _uncancelled(pairs, std)
+    return np.sqrt(np.mean(mean**2 + apart, axis=(0, 1))).astype(np.float32)
+
+
+def label_square(pairs: Examples, std: np.ndarray, metric: np.ndarray) -> float:
+    """The square of that size as the loss measures it. With the loss, it is what is unexplained."""
+    mean, apart = _uncancelled(pairs, std)
+    squares = np.sum(mean * (metric @ mean), axis=1).mean(axis=1) + apart.mean(axis=(1, 2))
+    return float(np.average(squares, weights=pairs.weight.mean(axis=1)))
+
+
+def _uncancelled(pairs: Examples, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's mean label, and the variance that is left because its states lie apart."""
     unit = np.where(std > 0, std, 1)[pairs.step[:, 0], None]
     gap = np.square((pairs.deviation[:, 0] - pairs.deviation[:, 1]) / (2 * unit))
     share = (pairs.weight / pairs.weight.sum(axis=1, keepdims=True))[..., None, None]
-    left = np.sum(share * pairs.label, axis=1) ** 2
-    left += pairs.label.var(axis=1) * gap.mean(axis=2)[..., None]
-    return np.sqrt(left.mean(axis=(0, 1))).astype(np.float32)
+    return np.sum(share * pairs.label, axis=1), pairs.label.var(axis=1) * gap.mean(axis=2)[
+        ..., None
+    ]
 
 
 def rescaled(operator: Operator, scale: Float[np.ndarray, " d"]) -> Operator:

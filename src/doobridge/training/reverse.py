@@ -20,7 +20,7 @@ from doobridge.processes.probe import is_linear
 from doobridge.processes.randomness import Stream, generator, random_key
 from doobridge.training.examples import Examples, antithetic_pairs, compensated_pairs, whole_paths
 from doobridge.training.loop import Loop, Schedule
-from doobridge.training.regression import Regression, label_scale, rescaled
+from doobridge.training.regression import Regression, label_scale, label_square, rescaled
 
 # The loss weights each mode by one over its standard deviation, down to this share of the variance.
 # Equal weights add two points to the error of Burgers bridges, and one to a strong flow's.
@@ -38,15 +38,19 @@ _HIDDEN = 0.01
 _DIVERGED = 10.0
 # The labels' unexplained variance, in units of the auxiliary drift, at which all the iterations are
 # needed. With under this share of them, the optimiser's own error would outweigh the labels' noise.
-_HARD, _LEAST_SHARE = 0.16, 1 / 3
+_HARD, _LEAST_SHARE = 0.2, 1 / 5
 
 
 class _Lessons(NamedTuple):
-    """`examples(k)` are round `k`'s, with labels of size `scale`. `metric` is the loss's norm."""
+    """`examples(k)` are round `k`'s, with labels of size `scale`. `metric` is the loss's norm.
+
+    `square` gives the mean square of some batches' scaled labels, where that is not simply one.
+    """
 
     examples: Callable[[int], Examples]
     scale: Float[np.ndarray, " d"]
     metric: Float[np.ndarray, "points points"]
+    square: Callable[[Examples], float] = lambda batches: 1.0
 
 
 def train(
@@ -76,12 +80,21 @@ def train(
     task = "training" if bridge.target is None else "training for a far target"
     loop = Loop(schedule, rounds, task, progress, checkpoints)
 
-    def share_needed(loss: float) -> float:
+    def share_needed(batches: Examples, loss: float) -> float:
         """A regression's squared error is the unexplained variance over the number of examples.
 
-        Each batch is fresh, so `1 + loss` is the share of held-out labels that is unexplained.
+        Each batch is fresh, so the loss is a held-out one.
         """
-        unexplained = float(scale.max()) ** 2 * (1 + loss)
+        unexplained = float(scale.max()) ** 2 * (lessons.square(batches) + loss)
+        import os
+
+        if os.environ.get("SHOW"):
+            print(
+                "unexplained",
+                round(unexplained, 4),
+                "explained",
+                round(-loss * float(scale.max()) ** 2, 4),
+            )
         return max(unexplained / _HARD, _LEAST_SHARE) if spec.settings.stops_early else 1.0
 
     return rescaled(loop.run(objective, operator, batches, _DIVERGED, share_needed), scale)
@@ -124,14 +137,18 @@ def _lessons(bridge: Bridge, momentum: np.ndarray | None, count: int) -> _Lesson
         lambda *how: compensated_pairs(rich, bridge.law, momentum, spec.population, *how)
     )
     scale = label_scale(pairs(0), bridge.law.std)
-    if spec.settings.pointwise or spec.settings.blur:
-        return _Lessons(pairs, scale, plain)
-    # The faint modes carry the roughness but little variance, so the norm lifts them.
-    spectrum, axes = _principal(_scores(bridge, pairs(0)) * root[:, None])
-    weights = (spectrum / spectrum[-1] + _FAINTEST) ** -0.5
-    return _Lessons(
-        pairs, scale, _metric(root, axes, weights * spectrum.sum() / (weights @ spectrum))
-    )
+    metric = plain
+    if not (spec.settings.pointwise or spec.settings.blur):
+        # The faint modes carry the roughness but little variance, so the norm lifts them.
+        spectrum, axes = _principal(_scores(bridge, pairs(0)) * root[:, None])
+        weights = (spectrum / spectrum[-1] + _FAINTEST) ** -0.5
+        metric = _metric(root, axes, weights * spectrum.sum() / (weights @ spectrum))
+
+    def square(batches: Examples) -> float:
+        own = jax.tree.map(lambda part: part.reshape(-1, 2, *part.shape[2:]), batches)
+        return label_square(own, bridge.law.std, metric)
+
+    return _Lessons(pairs, scale, metric, square)
 
 
 def _metric(root: np.ndarray, axes: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -14,11 +14,11 @@ from doobridge.numerics.formulas import ratio
 _SCORES = np.linspace(-2.5, 2.5, 11)
 # How far out a target may lie, as a multiple of the radius that holds 99.9% of the ends.
 _MARGIN = 1.25
-# Enough to leave eight ends beyond the radius that holds 99.9%.
-PATHS = 8192
+# Enough to leave four ends beyond the radius that holds 99.9%.
+PATHS = 4096
 # The sampling error, for that many paths, of the ratio of two gaps between quantiles. Chance alone
 # must not put a bound where typical targets lie.
-_GROWTH_ERROR = 0.05
+_GROWTH_ERROR = 0.07
 
 
 @final
@@ -77,5 +77,7 @@ def _tail(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     growth = np.clip(ratio(outer, inner, otherwise=1.0) + _GROWTH_ERROR, 0.5, 10)
     reached = np.log(np.maximum(1 + beyond * (1 - 1 / growth), 1e-3))
     return np.where(
-        np.abs(growth - 1.05) < 4 * _GROWTH_ERROR, beyond, ratio(reached, np.log(growth))
+        np.abs(growth - 1 - _GROWTH_ERROR) < 3 * _GROWTH_ERROR,
+        beyond,
+        ratio(reached, np.log(growth)),
     )

@@ -1,6 +1,7 @@
 """A process as seen from its noise-free path."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, final
 
 import equinox as eqx
@@ -20,6 +21,7 @@ from doobridge.processes.problem import Problem
 from doobridge.processes.steppers.confinement import clipped, reflected
 from doobridge.processes.steppers.runge_kutta import noise_free_path
 from doobridge.processes.structure import Structured
+from doobridge.runtime.devices import compiled_probe
 
 
 @final
@@ -52,8 +54,7 @@ class Dynamics(eqx.Module):
         return cls(process, grid, start, displacement, dt, flat, bounds)
 
     def scaled(self, is_local: bool) -> Self:
-        centre = clipped(self.bounds, self.origin[None] + self.displacement)
-        logs, own = log_local_scale(self.process, centre, self.grid, self.dt, is_local, self.level)
+        logs, own = _log_scale(self, is_local)
         level = own if self.level is None else self.level
         return replace(self, log_scale=logs, level=level, is_local=is_local)
 
@@ -124,6 +125,12 @@ class Dynamics(eqx.Module):
             clipped(self.bounds, centre + self._local_scale(i) * z),
             self.grid,
         )
+
+
+@partial(compiled_probe, passes=64, static="is_local")
+def _log_scale(own: Dynamics, is_local: bool) -> tuple[Array, Array]:
+    centre = clipped(own.bounds, own.origin[None] + own.displacement)
+    return log_local_scale(own.process, centre, own.grid, own.dt, is_local, own.level)
 
 
 def row(table: Array, index: Array) -> Array:

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 from doobridge.domains import Grid, Shape
 from doobridge.numerics.formulas import ratio
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled_probe
 
 # The floor keeps a point with no noise from having no unit.
 _MOST_PROBES, _FLOOR = 256, 1e-3
@@ -37,7 +37,7 @@ def noise_probes(shape: Shape) -> Float[Array, "probes *shape"]:
     return probes.reshape(count, *shape)
 
 
-@compiled
+@partial(compiled_probe, passes=_MOST_PROBES)
 def local_diffusion(
     process: Structured, states: Array, grid: Grid, times: Array
 ) -> Float[Array, "times *grid d"]:
@@ -63,7 +63,6 @@ def log_profile(squares: Any, level: Any, xp: Any = np) -> Any:
     return xp.log(ratio(squares, level, 1.0, xp) + _FLOOR**2) / 2
 
 
-@partial(compiled, static="is_local")
 def log_local_scale(
     process: Structured, centre: Array, grid: Grid, dt: float, is_local: bool, level: Array | None
 ) -> tuple[Float[Array, "steps+1 *grid d"], Float[Array, "steps *ones d"]]:

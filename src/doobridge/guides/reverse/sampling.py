@@ -6,6 +6,7 @@ Each is a pure function of the bridge and the noise. `steps` count the bridge's 
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from doobridge.guides.reverse.discretisation import Discretisation
 from doobridge.guides.reverse.modal import ModalDiscretisation
 from doobridge.guides.reverse.noise import Noise, WhiteNoise
 from doobridge.guides.reverse.operator_input import Residual
+from doobridge.numerics.formulas import spaced
 from doobridge.processes.paths import chunk_size, collect, record, room_for, slots_of
 from doobridge.processes.randomness import Stream, normal, path_keys, random_key, step_key
 from doobridge.processes.simulation import enough_steps
@@ -52,12 +54,21 @@ def free_states(bridge: Bridge, grid: Shape, n: int, steps: np.ndarray, noise: N
     return _filled(bridge, run, room_for(n, (len(steps), *frame.start.shape)), steps, UNREACHABLE)
 
 
+def rough_free_states(bridge: Bridge, n: int, parts: int, noise: WhiteNoise) -> States:
+    """`free_states` on the training grid, at the start and after each of `parts` equal times.
+
+    Under steady noise they take a few long steps.
+    """
+    law, grid = bridge.law, bridge.spec.training_grid
+    steps = min(
+        parts * -(-enough_steps(bridge.process, law.duration, law.steps) // parts), law.steps
+    )
+    longer = replace(noise, size=math.sqrt(law.steps / steps))
+    return free_states(bridge, grid, n, spaced(steps + 1, parts + 1), longer)
+
+
 def free_ends(bridge: Bridge, n: int, key: PRNGKeyArray) -> Float[np.ndarray, "n *grid d"]:
-    """Those of `free_states` on the training grid, by a few long steps if the noise is steady."""
-    law = bridge.law
-    steps = enough_steps(bridge.process, law.duration, law.steps)
-    noise = WhiteNoise(key, size=math.sqrt(law.steps / steps))
-    return free_states(bridge, bridge.spec.training_grid, n, np.array([steps]), noise)[:, 0]
+    return rough_free_states(bridge, n, 1, WhiteNoise(key))[:, -1]
 
 
 def weighted_free_states(

@@ -41,21 +41,20 @@ def learn(
     blank: Bridge, target: np.ndarray | None, progress: bool, checkpoints: Path | None = None
 ) -> list[Bridge]:
     """The bridge to typical targets, and one to `target` if that lies beyond them."""
-    linear = _is_linear(blank)
-    typical = blank if linear else _with_coverage(blank)
-    if target is not None:
-        check_support(typical, target[None])
-    far = _controlled_if_far(typical, target)
-
-    spec = blank.spec
+    spec, linear = blank.spec, _is_linear(blank)
+    # A population's programs depend on its members, and a short training hides nothing.
+    rehearses = not (linear or spec.starts is not None or is_rough(spec.problem, spec.settings))
     with workers(1) as background:
-        # A population's programs depend on its members, and a short training hides nothing.
-        if not (linear or spec.starts is not None or is_rough(spec.problem, spec.settings)):
+        if rehearses:
             background.submit(_rehearse, blank, None)
-            if far is not None:
-                background.submit(_rehearse, far[0], None)
-            elif target is not None:
-                background.submit(_rehearse, blank, target.shape[:-1])
+        typical = blank if linear else _with_coverage(blank)
+        if target is not None:
+            check_support(typical, target[None])
+        far = _controlled_if_far(typical, target)
+        if rehearses and far is not None:
+            background.submit(_rehearse, far[0], None)
+        elif rehearses and target is not None:
+            background.submit(_rehearse, blank, target.shape[:-1])
         typical = _trained(typical, None, linear, progress, checkpoints)
     if typical.operator is not None and linear:
         # Coupled components: the auxiliary bridge alone would have served every target.

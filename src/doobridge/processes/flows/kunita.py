@@ -54,6 +54,9 @@ class KunitaFlow(Flow):
     def dw_shape(self, grid: Grid, d: int) -> Shape:
         return (d, 2, self.waves)
 
+    def has_ito_correction(self) -> bool:
+        return False  # that of a wave's sine cancels that of its cosine
+
     def recentred(self, start: np.ndarray) -> tuple[Self, np.ndarray]:
         return self, start - start.reshape(-1, start.shape[-1]).mean(axis=0)
 

@@ -1,6 +1,7 @@
 """The noise-free path `dx = f(t, x) dt`, from which a bridge's deviations are measured."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from doobridge.domains import Grid
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.steppers.confinement import clipped, reflected
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled
+from doobridge.runtime.devices import compiled_probe
 
 # Below this exponent the weights' recurrence would cancel, and their series is summed.
 _SMALL, _TERMS = 0.5, 8
@@ -23,11 +24,11 @@ def noise_free_path(
     """`x(t) - x(0)` after each half step. Without a drift there is one row, of zeros."""
     if not process.has_drift:
         return jax.device_put(np.zeros((1, *start.shape), np.float32))
-    still = jnp.zeros((2 * steps + 1, *start.shape), jnp.float32)
+    still = np.zeros((2 * steps + 1, *start.shape), np.float32)
     return runge_kutta(process, start, grid, dt / 2, still, bounds)
 
 
-@compiled
+@partial(compiled_probe, passes=8)
 def runge_kutta(
     process: Structured, start: Array, grid: Grid, h: Array, nudges: Array, bounds: Bounds | None
 ) -> Array:
