@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -8,6 +9,7 @@ from benchmark.far import cubic, cubic_bridge, whirl
 from benchmark.fields import GEOMETRIC
 from doobridge.flows.geometry import FlowGeometry
 from doobridge.guides.reverse.coverage import Coverage
+from doobridge.model.fields import learning
 from doobridge.numerics.formulas import gaussian_kernel
 
 WAVE = np.cos(2 * np.pi * db.Circle().coordinates(64))
@@ -96,3 +98,41 @@ def test_only_what_a_flow_can_make_sets_off_a_training():
     )
     spikes, smooth = 1.5 * (-1.0) ** np.arange(64)[:, None] * [1, 1], 6 * start
     assert coverage.covers(np.array([spikes, smooth])).tolist() == [True, False]
+
+
+def ring(tilt):
+    """Each point has wells at `(±1, 0)`, with a channel on either side of the hill between them."""
+
+    def drift(t, x, s):
+        return (8 - 8 * jnp.sum(x**2, 1, keepdims=True)) * x - jnp.array([[0, 1]]) * (2 * x - tilt)
+
+    start = np.tile([[-1.0, 0]], (8, 1))
+    process = db.SDE(drift, lambda t, x, s, dw: 0.4 * dw + 0 * x, noise_shape=(1, 2))
+    return {"process": process, "start": start, "target": -start, "duration": 2}
+
+
+SWAP = {"process": db.KunitaFlow(0.1, 0.5), "start": [[-0.5, 0], [0.5, 0]]}
+SWAP["target"] = SWAP["start"][::-1]
+PHASE = {"process": db.AllenCahn(0.05, 0.3, 0.1), "start": -np.ones((16, 1)), "duration": 15}
+PHASE["target"] = -PHASE["start"]
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [SWAP, *(pytest.param(own, marks=pytest.mark.slow) for own in (ring(0), PHASE))],
+    ids=["landmarks that swap", "two channels", "a change of phase at any time"],
+)
+def test_a_far_target_with_several_routes_is_refused(problem):
+    with pytest.raises(db.DivergenceError, match="several likely routes"):
+        db.fit(domain=db.Points() if problem is SWAP else db.Circle(), **problem)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_search_takes_the_likelier_of_two_channels(side):
+    problem = ring(1.5 * side)
+    target = problem.pop("target")
+    blank = db.fit(domain=db.Circle(), iterations=0, **problem)._fitted.bridges[0]
+    far = learning._controlled(blank, target)[0]
+    heights = far.on((8,)).centre(np.arange(far.law.steps))[..., 1]
+    assert (side * heights).max() > 0.8

@@ -32,7 +32,7 @@ def fitted(field, **how):
 @pytest.mark.slow
 def test_a_nearly_straight_bridge_trains_briefly_and_resumes(rounds, monkeypatch, tmp_path):
     model, state = fitted(STRAIGHT), 1.1 * STRAIGHT.start(16)
-    assert len(rounds) == 10
+    assert len(rounds) == 6
     line = STRAIGHT.drift_error(STRAIGHT.straight_line)
     assert STRAIGHT.drift_error(model.drift) < 0.15 * line
 
@@ -42,12 +42,20 @@ def test_a_nearly_straight_bridge_trains_briefly_and_resumes(rounds, monkeypatch
         fitted(STRAIGHT, checkpoint=tmp_path)
     rounds.clear()
     resumed = fitted(STRAIGHT, checkpoint=tmp_path)
-    assert len(rounds) == 7
+    assert len(rounds) == 3
     np.testing.assert_array_equal(resumed.drift(0.5, state), model.drift(0.5, state))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("field", "how"), [(GEOMETRIC, {}), (STRAIGHT, {"iterations": 3000})])
-def test_a_hard_bridge_or_a_given_length_trains_to_the_end(rounds, field, how):
-    fitted(field, **how)
-    assert len(rounds) == 30
+def test_noisy_labels_train_for_longer_and_a_given_length_to_its_end(rounds):
+    fitted(STRAIGHT, iterations=1000)
+    assert len(rounds) == 10
+    rounds.clear()
+    db.fit(db.AllenCahn(0.01, 0.8, 0.1), np.zeros((24, 1)), domain=db.Circle())
+    assert len(rounds) > 12
+
+
+@pytest.mark.slow
+def test_the_default_training_of_a_mapped_field_comes_near_the_time_steps_error(rounds):
+    assert GEOMETRIC.drift_error(fitted(GEOMETRIC).drift) < 0.017
+    assert len(rounds) <= 8

@@ -32,8 +32,15 @@ def ring_field(
     # The inverse real FFT counts each frequency twice, except the lowest and the highest.
     count = np.where(2 * np.arange(len(power)) % points == 0, 1, 2)
     scale = (np.sqrt(power) / count).astype(white.dtype)[:, None]
+
+    def coloured(white: Any, xp: Any) -> Any:
+        return xp.fft.irfft(scale * (white[0] + 1j * white[1]), points, axis=0, norm="forward")
+
     xp: Any = white.__array_namespace__()
-    return xp.fft.irfft(scale * (white[0] + 1j * white[1]), points, axis=0, norm="forward")
+    if (size := 2 * len(power)) * points > _MATRIX_POINTS**2:
+        return coloured(white, xp)
+    waves = coloured(np.eye(size).reshape(2, -1, size), np).astype(white.dtype)
+    return xp.asarray(waves) @ white.reshape(size, -1)
 
 
 def along_first_axis(linear: Callable[[Any, Any], Any], values: Array) -> Array:

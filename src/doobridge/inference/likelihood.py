@@ -21,7 +21,9 @@ _STEP_ERROR = 0.03
 # It is the first of these at which guided paths have a usable ESS.
 _ASSUMED_NOISES, _USABLE = np.array([0.25, 0.5, 1, 2, 4]), 0.1
 # Paths are added until so many are effective, which gives a standard error of about 0.1.
-_PATHS, _EFFECTIVE, _MOST_PATHS = 256, 100, 4096
+_EFFECTIVE, _MOST_PATHS = 100, 4096
+# At most this many paths fit the guide.
+_PATHS = 256
 
 
 @final
@@ -86,7 +88,7 @@ def observation_density(
             logs = np.append(logs, particles.log_weights_of_families())
             is_enough = effective_share(logs) * len(logs) >= _EFFECTIVE
             # Runs come in pairs, and the second is not wasted.
-            if count % 2 == 0 and len(logs) >= (n or (_PATHS if is_enough else _MOST_PATHS)):
+            if count % 2 == 0 and len(logs) >= (n or (0 if is_enough else _MOST_PATHS)):
                 break
         return logs
 

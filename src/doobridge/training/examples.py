@@ -4,6 +4,9 @@ One step's label is almost all noise. An antithetic pair cancels it: the second 
 noise of the last step, and compensates for that in the earlier ones, so both end in nearly the same
 state with opposite noise in their labels. That is a reflection of the Gaussian increments, so each
 path keeps the process's law and the loss keeps its minimum.
+
+Where `g` depends on the state, the pair's mean label keeps Milstein's term `(∇g · g dw) dw`, whose
+noise is larger than all there is to learn. It is replaced by its mean, as a control variate.
 """
 
 from functools import partial
@@ -223,15 +226,18 @@ def _group(
         before, z, _, log_weight = jax.lax.fori_loop(0, count, step, first)
         label = jax.vmap(discretisation.label, (None, 0, 0))(last, before, z)
         if not damping:
-            row, moved = discretisation.at(last), reflection[count - 1, 0].squeeze()
-            gain = ratio((moved * row.noise_gain) ** 2, row.residual_gain, xp=jnp)
-            label -= (gain * _milstein(dynamics, last, z.mean(axis=0), surprise, basis))[None]
+            row, share = discretisation.at(last), reflection[count - 1, 0].squeeze()
+            gain = ratio((share * row.noise_gain) ** 2, row.residual_gain, xp=jnp)
+            how = z.mean(axis=0), surprise, basis, step_key(key, count + 1)
+            label -= (gain * _milstein(dynamics, last, *how))[None]
         return z, label, log_weight
 
     return jax.vmap(pair)(keys)
 
 
-def _milstein(dynamics: Dynamics, i: Array, z: State, dw: Array, basis: Array) -> State:
+def _milstein(
+    dynamics: Dynamics, i: Array, z: State, dw: Array, basis: Array, key: PRNGKeyArray
+) -> State:
     """`(∇g · g dw) dw` less its mean over `dw`: Milstein's term, which has mean zero at any `z`.
 
     The mean is a trace. It is exact for a few noises, and estimated from random signs for many.
@@ -244,7 +250,8 @@ def _milstein(dynamics: Dynamics, i: Array, z: State, dw: Array, basis: Array) -
     if not dynamics.process.has_ito_correction():
         return term(dw)[1]
     groups = np.arange(dw.size) % _PROBES == np.arange(min(dw.size, _PROBES))[:, None]
-    probes = groups.reshape(-1, *dw.shape) * jnp.sign(dw)[None]
+    signs = jnp.sign(draw_normal(key, dw.size))[None] if dw.size > _PROBES else np.float32(1)
+    probes = (groups * signs).reshape(-1, *dw.shape)
     kicks, terms = jax.vmap(term)(jnp.concatenate([dw[None], probes]))
     mean, variance = terms[1:].sum(axis=0), jnp.sum(kicks[1:] ** 2, axis=0)
     # Beside a bound the noise changes within a step by more than its slope says.

@@ -3,16 +3,19 @@
 It minimises `½ ∫ ‖u‖² dt + ½ ‖(x(T) - target) / slack‖²`, for `dx = (f + g u) dt`.
 """
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from doobridge.domains import Grid
+from doobridge.domains import Grid, Shape
 from doobridge.errors import DivergenceError, InputError
 from doobridge.guides.reverse.bridge import Bridge
 from doobridge.guides.reverse.coupled.scheme import CoupledScheme
@@ -20,10 +23,11 @@ from doobridge.guides.reverse.local_scale import local_diffusion
 from doobridge.numerics.formulas import ratio
 from doobridge.processes.bounds import Bounds
 from doobridge.processes.controlled import Controlled
+from doobridge.processes.randomness import Stream, generator
 from doobridge.processes.steppers.exponential import Exponential
 from doobridge.processes.steppers.runge_kutta import runge_kutta
 from doobridge.processes.structure import Structured
-from doobridge.runtime.devices import compiled_loop
+from doobridge.runtime.devices import compiled_loop, workers
 
 # How far the path may end from the target, in local standard deviations. The bridge does the rest.
 _SLACK = 0.1
@@ -31,6 +35,17 @@ _SLACK = 0.1
 _ITERATIONS, _ROUNDS = 250, 8
 # A search has settled if the last fifth of a round leaves this share of the cost.
 _SETTLED = 0.95
+# The stages in which the slack is tightened, so that the first steps do not leap past a solution.
+_STAGES = 4
+# In deviations of the noise: how far a search may lean to one side, and the distance between two
+# controls at which the paths of one hardly ever follow the other.
+_LEAN, _APART = 3.0, 4.0
+# The directions in which to lean before giving up on finding one route twice.
+_LEANS = 3
+# A route matters if its density is this share of the likeliest one's.
+_MATTERS = 0.02
+# Under this curvature, the bridges spread 2.6 times as widely as the paths that training sees.
+_FLAT = 0.15
 
 
 class Optimum(NamedTuple):
@@ -38,6 +53,15 @@ class Optimum(NamedTuple):
 
     control: Float[Array, "knots *dw"]
     momentum: Float[np.ndarray, "steps *grid d"]
+
+
+class _Route(NamedTuple):
+    cost: float
+    whitened: Float[np.ndarray, "knots *dw"]
+    adjoint: Float[np.ndarray, "knots *grid d"]
+
+    def is_apart(self, other: "_Route") -> bool:
+        return bool(np.linalg.norm(self.whitened - other.whitened) > _APART)
 
 
 def least_energy_control(
@@ -69,20 +93,69 @@ def least_energy_control(
     problem = *controlled.recentred(start), grid, law.bounds, stepper, target - start, law.dt
     problem = jax.device_put(problem)
     nudges = jnp.zeros((law.steps + 1, *start.shape))
-    # Tighten the slack in stages, so that the first steps do not leap past the nearest solution.
     distance = np.sqrt(np.mean(((target - start) * precision) ** 2))
-    for looseness in np.geomspace(max(distance / 3, 1), 1, 4):
-        weights = jax.device_put(precision / looseness)
+    stages = np.geomspace(max(distance / 3, 1), 1, _STAGES)
 
-        def cost(values: np.ndarray, weights: Array = weights) -> tuple[Array, Array]:
-            value, (slope, _) = _cost(values, nudges, *problem, weights)
-            return value, slope
+    def search(lean: np.ndarray, known: np.ndarray | None) -> _Route:
+        """While the slack is loose the energy is measured from `lean`. Then `known` repels."""
+        found = lean
+        *loose, weights = (jax.device_put(precision / own) for own in stages)
+        for own in loose:
+            found = minimise(
+                partial(_leaning, (nudges, *problem, own), lean), found, _ITERATIONS // 5
+            )
+        cost = partial(_repelled, (nudges, *problem, weights), known)
+        found = minimise(cost, found, _ITERATIONS, must_settle=True)
+        value, (_, adjoint) = _cost(found, nudges, *problem, weights)
+        return _Route(float(value), found, -np.asarray(adjoint))
 
-        is_last = looseness == 1
-        whitened = minimise(cost, whitened, _ITERATIONS // (1 if is_last else 5), is_last)
-    adjoint = -np.asarray(_cost(whitened, nudges, *problem, weights)[1][1])
-    control = jax.device_put(whitened / np.float32(np.sqrt(law.dt)))
-    return Optimum(control, (adjoint[1:] + adjoint[:-1]) / 2)
+    best = _only_route(search, whitened.shape)
+    control = jax.device_put(best.whitened / np.float32(np.sqrt(law.dt)))
+    return Optimum(control, (best.adjoint[1:] + best.adjoint[:-1]) / 2)
+
+
+def _only_route(search: Callable[[np.ndarray, np.ndarray | None], _Route], shape: Shape) -> _Route:
+    """The likeliest route, once two searches have found it, unless another one matters too.
+
+    From no control a search keeps every symmetry, and can end on a saddle between two routes. So
+    others lean to either side. They are pushed gently away from the best so far, which takes them
+    along any valley of like routes, as when a barrier may be crossed at any time.
+    """
+    random, still = generator(0, Stream.PILOT), np.zeros(shape, np.float32)
+    routes = [best := search(still, None)]
+    for _ in range(_LEANS):
+        lean = random.normal(0, _LEAN / math.sqrt(len(still)), (1, *shape[1:])).astype(np.float32)
+        with workers(2, are_apart=True) as pool:
+            for future in [pool.submit(search, still + k * lean, best.whitened) for k in (1, -1)]:
+                with suppress(DivergenceError):
+                    routes.append(future.result())
+        known, best = best, min(routes, key=lambda route: route.cost)
+        others = [route.cost for route in routes if route.is_apart(best)]
+        if others and min(others) - best.cost < -math.log(_MATTERS):
+            break
+        if not others or (len(routes) - len(others) > 1 and not known.is_apart(best)):
+            return best
+    raise DivergenceError(
+        "there are several likely routes to this far target, and a bridge of so many values can "
+        "follow only one. Shorten `duration`, or choose a route by giving `smooth` an observation "
+        "on the way"
+    )
+
+
+def _leaning(problem: tuple, lean: np.ndarray, whitened: np.ndarray) -> tuple[Any, Any]:
+    value, (slope, _) = _cost(whitened, *problem)
+    return float(value) + np.vdot(lean, lean / 2 - whitened), np.asarray(slope) - lean
+
+
+def _repelled(problem: tuple, known: np.ndarray | None, whitened: np.ndarray) -> tuple[Any, Any]:
+    """With a bump on `known`, which is too flat to move a minimum of any usual curvature."""
+    value, (slope, _) = _cost(whitened, *problem)
+    if known is None:
+        return value, slope
+    away, width = whitened - known, (1.5 * _APART) ** 2
+    fallen = np.tanh(np.vdot(away, away) / width)
+    bump = _FLAT * width / 2 * (1 - fallen)
+    return float(value) + bump, np.asarray(slope) - _FLAT * (1 - fallen**2) * away
 
 
 def minimise(

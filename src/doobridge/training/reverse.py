@@ -86,15 +86,6 @@ def train(
         Each batch is fresh, so the loss is a held-out one.
         """
         unexplained = float(scale.max()) ** 2 * (lessons.square(batches) + loss)
-        import os
-
-        if os.environ.get("SHOW"):
-            print(
-                "unexplained",
-                round(unexplained, 4),
-                "explained",
-                round(-loss * float(scale.max()) ** 2, 4),
-            )
         return max(unexplained / _HARD, _LEAST_SHARE) if spec.settings.stops_early else 1.0
 
     return rescaled(loop.run(objective, operator, batches, _DIVERGED, share_needed), scale)

@@ -50,7 +50,7 @@ def test_allen_cahn_is_calibrated_where_the_auxiliary_bridge_is_not():
     """The drift feeds a mode with 1% of the variance, which the first training gets wrong."""
     start = 0.5 * np.sin(2 * np.pi * db.Circle().coordinates(16))
     problem = db.AllenCahn(0.002, 0.5, 0.3), start
-    report = db.fit(*problem, domain=db.Circle()).check(800)
+    report = db.fit(*problem, domain=db.Circle()).check(2000)
     assert report.passed, report
     alone = db.fit(*problem, domain=db.Circle(), iterations=0).check(800)
     assert alone["roughness"].verdict == "failed"

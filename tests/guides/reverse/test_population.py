@@ -58,7 +58,7 @@ def test_the_pairing_is_explicit():
 
 
 def test_a_start_unlike_the_others_is_trained_for(model, capsys, monkeypatch):
-    unlike = 4 * STARTS[3] + 6
+    unlike = 8 * np.cos(8 * np.pi * db.Circle().coordinates(16))
     model.sample(STARTS[3], start=STARTS[3] + 0.1)
     assert "training" not in capsys.readouterr().err
     assert model.check(2000, start=unlike).passed

@@ -14,6 +14,8 @@ from doobridge.inference.noisy_ends.linearisation import Proposal, fit_guide
 
 # Each truth costs a guide of a few rounds, so each is ranked along many directions.
 _DIRECTIONS, _TRUTHS, _ROUNDS = 16, (4, 24), 3
+# Ends that are to be narrowed get this many, which give the factor to 5%.
+_TRUTHS_TO_NARROW = 12
 # In standard errors: a score that calls for more truths, and one that fails after them all.
 _DOUBTFUL, _FAILED = 2.0, 3.5
 
@@ -38,9 +40,10 @@ def calibrate_guide(proposal: Proposal, random: np.random.Generator) -> tuple[fl
         draws = solver.ends(fitted.run(Strategy.PLAIN, random).states[-1]) - truth
         squares.append(_square_scores(draws[np.isfinite(draws).all(axis=1)] / problem.std))
         mean, error = np.mean(scores := np.concatenate(squares)), np.sqrt(2 / len(scores))
-        if len(squares) >= _TRUTHS[0] and abs(np.log(mean)) < _DOUBTFUL * error:
+        is_wide = mean < 1 and not solver.has_whole_paths
+        is_clear = is_wide or abs(np.log(mean)) < _DOUBTFUL * error
+        if is_clear and len(squares) >= (_TRUTHS_TO_NARROW if is_wide else _TRUTHS[0]):
             break
-    is_wide = np.log(mean) < -_DOUBTFUL * error and not solver.has_whole_paths
     if not (is_wide or abs(np.log(mean)) < _FAILED * error):
         raise InputError(
             "the observation is too precise for so nonlinear a process: no weights can correct the "
