@@ -34,7 +34,7 @@ _PAIRS_IN_GROUP, _PAIRS_ON_PATH = 64, 3
 # Weights are clipped here, so that a few paths cannot take over a batch.
 _LOG_WEIGHT = 2.0
 # A trace from this many probes keeps a thirtieth of the variance of one from a single probe.
-_PROBES = 32
+_PROBES, _TRUST_PROBES = 32, 4
 
 
 class Examples(NamedTuple):
@@ -249,13 +249,17 @@ def _milstein(
 
     if not dynamics.process.has_ito_correction():
         return term(dw)[1]
-    groups = np.arange(dw.size) % _PROBES == np.arange(min(dw.size, _PROBES))[:, None]
-    signs = jnp.sign(draw_normal(key, dw.size))[None] if dw.size > _PROBES else np.float32(1)
-    probes = (groups * signs).reshape(-1, *dw.shape)
-    kicks, terms = jax.vmap(term)(jnp.concatenate([dw[None], probes]))
-    mean, variance = terms[1:].sum(axis=0), jnp.sum(kicks[1:] ** 2, axis=0)
+    count = min(dw.size, _PROBES)
+    probes: Any = np.float32(np.arange(dw.size) % _PROBES == np.arange(count)[:, None])
+    if dw.size > count:
+        # The trust has probes of its own: if it varied with the mean's, it would bias the labels.
+        normals = draw_normal(key, (1 + _TRUST_PROBES) * dw.size).reshape(-1, dw.size)
+        probes = jnp.concatenate([probes * jnp.sign(normals[:1]), normals[1:] / _TRUST_PROBES**0.5])
+    kicks, terms = jax.vmap(term)(jnp.concatenate([dw[None], probes.reshape(-1, *dw.shape)]))
+    mean, own = terms[1 : 1 + count].sum(axis=0), slice(1 + count * (dw.size > count), None)
     # Beside a bound the noise changes within a step by more than its slope says.
-    trust = ratio(variance, variance + dynamics.dt * mean**2, xp=jnp)
+    variance = jnp.sum(kicks[own] ** 2, axis=0)
+    trust = ratio(variance, variance + dynamics.dt * terms[own].sum(axis=0) ** 2, xp=jnp)
     return jnp.nan_to_num(trust * (terms[0] - mean), posinf=0, neginf=0)
 
 
