@@ -70,15 +70,16 @@ def longer(options):
     problem = GEOMETRIC.process(), GEOMETRIC.start(16)
     fit = partial(timed, db.fit, *problem, domain=db.Circle(), points=16)
     for iterations, steps in (
-        (1000, 100),
+        (None, 100),
         (3000, 100),
         (20_000, 100),
         (100_000, 100),
         (20_000, 400),
     ):
-        fits = [fit(iterations=iterations, steps=steps, seed=seed) for seed in range(3)]
+        fits = [fit(iterations=iterations, steps=steps, seed=seed) for seed in options.seeds]
         errors = ", ".join(f"{GEOMETRIC.drift_error(model.drift):.2%}" for model, _ in fits)
-        row(f"{iterations:,}", steps, errors, f"{np.mean([cost for _, cost in fits]):.0f}")
+        length = f"{iterations:,}" if iterations else "the default"
+        row(length, steps, errors, f"{np.mean([cost for _, cost in fits]):.0f}")
 
 
 def many(options):

@@ -38,7 +38,7 @@ class Settings:
     levels: how many times the operator halves the grid.
     iterations: the optimiser's steps; 0 leaves the operator untrained. By default 3,000, or for
         a flow whose operator sees the geodesic, 700 in the plane and 1,400 in space.
-    stops_early: take as few as a third of those steps, if the held-out error is small. By default,
+    stops_early: take as few as a fifth of those steps, if the held-out error is small. By default,
         unless `iterations` or `far_iterations` is given.
     far_iterations: those for a far target; by default, `iterations` if given, or else 3,000.
     batch: the pairs, or the whole paths, in each of those steps; by default, 8 to 32, or 96
