@@ -6,6 +6,7 @@ import pytest
 
 import doobridge as db
 from benchmark.fields import GEOMETRIC, OTHERS, MappedField, waves
+from doobridge.shapes.generated import butterfly
 
 
 def test_geometric_drift_on_a_finer_grid(geometric_model):
@@ -70,3 +71,11 @@ def test_the_training_grid_is_the_starts_where_no_other_has_the_same_law():
 def test_divergent_training_is_an_error():
     with pytest.raises(db.DivergenceError, match="training diverged"):
         db.fit(GEOMETRIC.process(), GEOMETRIC.start(16), domain=db.Circle(), learning_rate=30)
+
+
+def test_flows_of_like_lengths_share_a_training_grid_and_so_their_programs():
+    start = butterfly(1000)
+    flows = [db.KunitaFlow(0.05, length) for length in np.geomspace(0.25, 2, 6)]
+    grids = [db.fit(flow, start, domain=db.Circle(), iterations=0).points[0] for flow in flows]
+    assert grids == sorted(grids, reverse=True)
+    assert {32, 64} <= set(grids) <= {16, 32, 64}
