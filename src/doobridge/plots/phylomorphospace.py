@@ -22,6 +22,7 @@ from doobridge.plots.canvas import (
 )
 from doobridge.plots.glyphs import BAND
 from doobridge.plots.spread import region
+from doobridge.runtime.devices import workers
 from doobridge.shapes import Kind
 from doobridge.validation import arguments
 
@@ -60,12 +61,13 @@ def phylomorphospace(history: "History", ax: Axes | None = None, *, level: float
     scores, labels = components(history.values.mean(axis=0)[tree.is_tip])
     nodes, axes = scores(history.values), given_or_new(ax, (8, 7.5))
     sampled, sides, times = [], [], []
-    longest = np.argsort(tree.lengths)[-_BRANCHES:]
+    longest = [node for node in np.argsort(tree.lengths)[-_BRANCHES:] if node]
+    with workers(2) as pool:
+        found = pool.map(lambda node: scores(history.branch(tree.names[node]).values), longest)
+        whole = dict(zip(longest, found, strict=True))
     for node in range(1, len(tree)):
         ends = [tree.parents[node], node]
-        paths = nodes[:, ends]
-        if node in longest:
-            paths = scores(history.branch(tree.names[node]).values)
+        paths = whole.get(node, nodes[:, ends])
         mean = paths.mean(axis=0)
         sampled += list(paths[: max(1, _SAMPLED // len(tree))])
         sides += list(np.stack([mean[:-1], mean[1:]], axis=1))

@@ -197,7 +197,10 @@ def workers(count: int, are_apart: bool = False) -> Iterator[Executor]:
 
 
 def one_blas_thread() -> AbstractContextManager:
-    """When threads call LAPACK on small matrices side by side, OpenBLAS's own threads stall."""
+    """For loops over small matrices, on which OpenBLAS's own threads stall.
+
+    They spin while they wait, and NumPy and SciPy each have a set, so each starves the other.
+    """
     return _blas().limit(limits=1, user_api="blas")
 
 

@@ -70,6 +70,11 @@ class Alignment:
 
     def rotations(self, products: np.ndarray) -> np.ndarray:
         """The best rotation for each `(d, d)` matrix of summed products."""
+        if products.shape[-1] == 2 and not self.reflect:
+            # Twenty times as fast as the decomposition, which outlines need for every first point.
+            angle = np.arctan2(products[..., 0, 1] - products[..., 1, 0], products.trace(0, -2, -1))
+            cosine, sine = np.cos(angle), np.sin(angle)
+            return np.stack([cosine, sine, -sine, cosine], axis=-1).reshape(products.shape)
         left, _, right = np.linalg.svd(products)
         if not self.reflect:
             left[..., -1] *= np.sign(np.linalg.det(left @ right))[..., None]

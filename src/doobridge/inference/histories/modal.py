@@ -183,8 +183,8 @@ class Modal:
             (decay, added), free = branches.step(nodes, shares[0]), [first]
             for _ in shares:
                 free.append(decay * free[-1] + np.sqrt(added) * random.normal(size=first.shape))
-            steps = [branches.step(nodes, share)[1] for share in shares]
-            gains = np.array(steps) / steps[-1] * decay ** np.arange(BRANCH_STEPS)[::-1, None, None]
+            steps = branches.step(nodes, shares[:, None, None])[1]
+            gains = steps / steps[-1] * decay ** np.arange(BRANCH_STEPS)[::-1, None, None]
             path = np.array(free[1:]) + gains * (last - free[-1])
             paths.append(origin + modes.synthesis(path[:-1]).swapaxes(0, 1))
         return shares[:-1], np.concatenate(paths)

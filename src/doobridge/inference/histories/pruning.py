@@ -32,7 +32,7 @@ class Branches(NamedTuple):
     rates: Float[np.ndarray, " alike"]
     variances: Float[np.ndarray, " alike"]
 
-    def step(self, nodes: np.ndarray, share: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def step(self, nodes: np.ndarray, share: Any = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """The decay and the added variance over that share of each branch, as `(nodes, alike)`."""
         lengths, rates = share * self.lengths[nodes, None], self.rates[None]
         memory = lengths * mean_decay(2 * rates * lengths)

@@ -22,8 +22,7 @@ def basis(observations: Observations, values: Values) -> Float[np.ndarray, "node
     ages = observations.times - observations.times[0]
     shares = ages / (ages[observations.hosts].max() or 1)
     clock = np.log1p(values["warp"] * shares)[:, None] / np.log1p(values["warp"])
-    root = np.linalg.cholesky(_integrated_brownian(_KNOTS.T))
-    bends = np.linalg.solve(root, _integrated_brownian(clock).T).T
+    bends = _integrated_brownian(clock) @ _WHITENING
     return np.hstack([values["trend"] * clock, values["bend"] * bends])
 
 
@@ -31,3 +30,6 @@ def _integrated_brownian(times: np.ndarray) -> np.ndarray:
     """Its covariance between a column of times and the knots."""
     early, late = np.minimum(times, _KNOTS), np.maximum(times, _KNOTS)
     return early**2 * (3 * late - early) / 6
+
+
+_WHITENING = np.linalg.inv(np.linalg.cholesky(_integrated_brownian(_KNOTS.T))).T

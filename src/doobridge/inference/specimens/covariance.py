@@ -20,6 +20,7 @@ from doobridge.errors import InputError
 from doobridge.inference.specimens.components import Fold, fitted_weights, log_score
 from doobridge.numerics.formulas import flattened, gaussian_kernel, matrix_power, spaced
 from doobridge.numerics.geometry import farthest_first
+from doobridge.runtime.devices import one_blas_thread
 from doobridge.shapes.alignment import pose_directions, shape_directions
 from doobridge.shapes.sample import Sample
 
@@ -88,7 +89,8 @@ class FieldCovariance:
             [places[spaced(len(places), _REGION)], region[spaced(len(region), _REGION)]]
         )
         lattice = _Lattice.over(region, max(np.sqrt(2 * moves.var(axis=0, ddof=1).mean()), gap))
-        fit = _fitted(sample, places, lattice)
+        with one_blas_thread():
+            fit = _fitted(sample, places, lattice)
 
         # Each parity gets the variance that it has in the sample, which its small directions,
         # being many, would otherwise decide.
