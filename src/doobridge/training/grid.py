@@ -14,7 +14,6 @@ from doobridge.errors import InputError
 from doobridge.guides.reverse.local_scale import local_diffusion
 from doobridge.processes.checks import check_process
 from doobridge.processes.coupling import is_coupled
-from doobridge.processes.flows.base import Flow
 from doobridge.processes.increments import increment
 from doobridge.processes.probe import is_pointwise
 from doobridge.processes.problem import Problem
@@ -71,7 +70,7 @@ def _resolving(problem: Problem) -> Shape:
     if _is_white(unresolved, problem) and not problem.equation.is_consistent:
         return _capped(sizes[0], own) if _is_alike(problem) else own
     least = _for_detail(problem, _fine(problem))
-    if isinstance(problem.process, Flow) and problem.domain.axes == 1:
+    if problem.equation.strain_rate() and problem.domain.axes == 1:
         # Each size is compiled anew, which takes a flow far longer than a third more points do.
         sizes = sizes[::2]
     fitting = (
