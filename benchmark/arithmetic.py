@@ -43,7 +43,7 @@ def _residual(model, grid, samples):
 def residual_operations(model, grid):
     """For one step of one path."""
     residual, operator = _residual(model, grid, 1)
-    return operations(jax.make_jaxpr(residual)(operator).jaxpr)
+    return 0 if operator is None else operations(jax.make_jaxpr(residual)(operator).jaxpr)
 
 
 def step_operations(model):
