@@ -97,3 +97,12 @@ def test_the_manuals_recipe_serves_a_target_with_missing_points():
     values = db.shape_alone(model.sample(pair.target, 8, observed=pair.observed)).values
     np.testing.assert_allclose(values[0, -1, 12:], pair.target[12:], atol=1e-4)
     assert values[:, -1, 8].std(axis=0).min() > 0
+
+
+@pytest.mark.slow
+def test_a_flow_whose_bridges_are_wrong_at_a_few_points_is_not_taken(data, run):
+    """At four of the trilobites' 88 landmarks, their variance would be 70% too large."""
+    file = data / "tps_trilobites" / "data_landmark_trilobite_cephala.tps"
+    status, printed = run(f"bridge {file} --from UA-6897 --to N_704_47_CSGM --out result")
+    assert status == 0, printed
+    assert db.load("result/model.bridge").check(2000).verdict != "failed"

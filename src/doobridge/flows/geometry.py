@@ -45,10 +45,15 @@ class FlowGeometry(Geometry):
     flow: Flow
     d: int
 
-    # Each path has more to tell than a field's, and costs more.
-    calibration_paths = 512
     # A flow takes an outline anywhere, but for fine detail, and that travels on a straight line.
     digitising_noise = math.inf
+
+    def calibration_paths(self) -> int:
+        """A Gaussian kernel is the same everywhere, so each part of a path tells of every other.
+
+        A learned flow can be wrong at a few points alone, where its strength changes quickly.
+        """
+        return super().calibration_paths() // (4 if self.flow.is_gaussian else 1)
 
     def iterations(self, settings: Settings) -> int:
         """An edge turns in `d - 1` directions, and its stretch is what takes longest to learn."""

@@ -51,7 +51,7 @@ def test_a_wrong_operator_is_trained_again_and_then_refused(geometric_model, mon
     monkeypatch.setattr(learning, "train", train)
     monkeypatch.setattr(learning.Bridge, "refined", lambda bridge, factor: bridge)
     monkeypatch.delitem(learning.REMEDIES, "a pointwise operator")
-    monkeypatch.setattr(FunctionGeometry, "calibration_paths", 512)
+    monkeypatch.setattr(FunctionGeometry, "calibration_paths", lambda self: 512)
     is_curable = True
     assert fit().sample(START).diagnostics["calibration"] != "failed"
     assert len(tried) == 2

@@ -47,7 +47,6 @@ class FunctionEncoding(Encoding):
 
 @final
 class FunctionGeometry(Geometry):
-    calibration_paths = 2048
     digitising_noise = 1.0
 
     def iterations(self, settings: Settings) -> int:

@@ -15,10 +15,12 @@ from doobridge.guides.reverse.settings import Settings
 class Geometry(ABC):
     """All that a bridge does differently for functions and for flows. `fit` picks one, once."""
 
-    # The paths of a first calibration, which resolve an error of about 8%.
-    calibration_paths: ClassVar[int]
     # How far a target may lie from every state that the process reaches, in standard deviations.
     digitising_noise: ClassVar[float]
+
+    def calibration_paths(self) -> int:
+        """The paths of a first calibration, which resolve an error of about 8%."""
+        return 2048
 
     @abstractmethod
     def iterations(self, settings: Settings) -> int:

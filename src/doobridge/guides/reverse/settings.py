@@ -39,7 +39,7 @@ class Settings:
     iterations: the optimiser's steps; 0 leaves the operator untrained. By default 3,000, or for
         a flow whose operator sees the geodesic, 700 in the plane and 1,400 in space.
     stops_early: take as few as a fifth of those steps, if the held-out error is small. By default,
-        unless `iterations` or `far_iterations` is given.
+        unless `iterations` or `far_iterations` is given, or `known_part` is off.
     far_iterations: those for a far target; by default, `iterations` if given, or else 3,000.
     batch: the pairs, or the whole paths, in each of those steps; by default, 8 to 32, or 96
         for a single point.
@@ -75,7 +75,8 @@ class Settings:
     def chosen_for(self, points: int, iterations: int = ITERATIONS) -> Self:
         """With nothing left open, for a state of that many points and that usual training."""
         given = self.iterations
-        is_open = given is None and self.far_iterations is None
+        # An operator that stands in for the known part is limited by the optimiser, not by noise.
+        is_open = given is None and self.far_iterations is None and self.known_part
         return replace(
             self,
             stops_early=is_open if self.stops_early is None else bool(self.stops_early),

@@ -82,7 +82,7 @@ def _tested(bridge: Bridge, momentum: np.ndarray | None) -> Trial:
     method = f"learned reverse bridge{' to a far target' * is_far}, uncorrected"
     method += " and with less than the usual training" * rough
     figures: dict[str, object]
-    n = _PATHS_IF_ROUGH if rough else bridge.spec.geometry.calibration_paths // (1 + is_far)
+    n = _PATHS_IF_ROUGH if rough else bridge.spec.geometry.calibration_paths() // (1 + is_far)
     n, evidence = max(n, _PATHS_IF_ROUGH), Evidence(method, {})
     for attempt, paths in enumerate([n] if rough else [n, _IF_IN_DOUBT * n]):
         members = _members(bridge)

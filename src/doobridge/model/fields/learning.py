@@ -145,7 +145,7 @@ def _rehearse(blank: Bridge, grid: Shape | None) -> None:
     rehearse(
         bridge,
         grid or spec.training_grid,
-        _USUAL_PATHS if grid else spec.geometry.calibration_paths,
+        _USUAL_PATHS if grid else spec.geometry.calibration_paths(),
     )
 
 
