@@ -128,9 +128,8 @@ def write_paths(
                 moments = Moments.of(block) if moments is None else moments + Moments.of(block)
             if is_outline:
                 untangled, crossing = untangled + block.untangled, crossing + _crossing(block)
-            if len(
-                some := block.values[: int(np.clip(room, 2, _DRAWN_PATHS)) - sum(map(len, drawn))]
-            ):
+            some = block.values[: int(np.clip(room, 2, _DRAWN_PATHS)) - sum(map(len, drawn))]
+            if len(some):
                 # A view would keep its whole block alive.
                 drawn.append(some if len(some) == len(block.values) else some.copy())
 
